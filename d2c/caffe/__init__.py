@@ -1,0 +1,1 @@
+"""Finding, installing and launching BVLC Caffe, and its file formats."""

@@ -1,0 +1,75 @@
+"""Say which Caffe is in use, train one step on it, and say how to mend what is missing."""
+
+from argparse import ArgumentParser, Namespace
+
+from d2c.errors import UserError, require_extra
+
+_PROBE = "import sys; print(sys.version_info[0]); sys.stdout.flush(); import numpy, lmdb, caffe"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "CAFFE_ROOT names your own build, and D2C_CAFFE_PREFIX one in a container."
+
+
+def _check_caffe() -> int | None:
+    """The GPU to try, on a CUDA build."""
+    import subprocess
+
+    from d2c.caffe.runtime import find_runtime
+
+    runtime = find_runtime()
+    print(f"Caffe: {runtime.description}")
+    probe = subprocess.run(
+        runtime.command([runtime.python, "-c", _PROBE]), capture_output=True, text=True, cwd="/"
+    )
+    if probe.stdout.startswith("2"):
+        raise UserError("this Caffe uses Python 2, which is unsupported. Build it with -Dpython_version=3.")
+    if probe.returncode:
+        raise UserError(
+            f"Caffe's Python ({runtime.python}) failed: {probe.stderr.strip().rpartition(chr(10))[2]}. It needs pycaffe, "
+            "numpy and lmdb. If Caffe was built for another Python, name that one in D2C_CAFFE_PYTHON."
+        )
+    print(f"Its Python: {runtime.python}, with pycaffe, numpy and lmdb")
+    cuda = runtime.has_cuda()
+    print(
+        "CUDA: yes" if cuda else "CUDA: no. For a GPU, set CAFFE_ROOT to a CUDA build or use --engine torch."
+    )
+    return 0 if cuda else None
+
+
+def run(options: Namespace) -> None:
+    import tempfile
+    from pathlib import Path
+
+    from d2c.caffe.runtime import default_engine
+    from d2c.cli.demo import build_synthetic
+    from d2c.engines import open_engine
+    from d2c.nets.design import NetSettings
+    from d2c.training.driver import Driver
+    from d2c.training.prepare import Preparation, TrainSettings
+    from d2c.training.run import open_generated
+
+    engine = open_engine(gpu=_check_caffe() if default_engine() == "caffe" else None)
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = TrainSettings(build_synthetic(Path(scratch), 40), NetSettings(max_iter=1, batch_size=4))
+        with open_generated(Path(scratch, "run"), Preparation(settings)) as folder:
+            try:
+                Driver(folder, engine, quiet=True).train()
+            except UserError as error:
+                advice = (
+                    " Build Caffe with WITH_PYTHON_LAYER=1."
+                    if "Unknown layer type: Python" in str(error)
+                    else ""
+                )
+                raise UserError(str(error).partition(" (log:")[0] + advice) from error
+    print(f"One training step on {engine.name}: ok")
+    for extra, purpose in (
+        ("torch", "--engine torch or export"),
+        ("pretrained", "--net best"),
+        ("slurm", "--slurm"),
+    ):
+        try:
+            require_extra(extra, purpose)
+            print(f"Extra '{extra}': installed")
+        except UserError as absent:
+            print(f"Optional: {absent}")

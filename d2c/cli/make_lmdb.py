@@ -1,0 +1,74 @@
+"""Build a dataset from photos and labels: LMDB, mean, splits, pair lists and a report."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from d2c.cli.options import PROFILES, add_landmarks, at_least
+from d2c.errors import UserError
+
+_ROLES = ("path", "age", "gender", "subject", "race", "split")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", type=Path, metavar="SOURCE", help="a dataset's folder, a label table or a Caffe list file")
+    add("--out", type=Path, default=Path("data/default"), metavar="DIR", help="default: %(default)s")
+    add(
+        "--dataset",
+        metavar="KIND",
+        help="morph2, imdb-wiki, utkface, utkface-wild, fgnet, afad, agedb, cacd, folders, list or table; default: recognised",
+    )
+    add("--profile", choices=PROFILES, default="paper")
+    add("--crop", choices=("aligned", "box"), help="default: box for IMDB-WIKI, else aligned")
+    add("--aligned", action="store_true", help="the images are faces already cut out: skip detection")
+    add("--protocol", metavar="NAME", help="holdout, 4fold (any count), lopo, morph, imdb-wiki or given")
+    add("--train-list", type=Path, metavar="FILE")
+    add("--test-list", type=Path, metavar="FILE")
+    add("--subsets", type=Path, nargs=3, metavar=("S1", "S2", "S3"), help="MORPH II's three lists")
+    add(
+        "--allow-missing",
+        action="store_true",
+        help="accept a source most of whose images are absent or unusable",
+    )
+    add(
+        "--seed",
+        type=at_least(int, 0),
+        default=0,
+        metavar="N",
+        help="for the splits and pairs that are drawn",
+    )
+    add_landmarks(parser)
+    table = parser.add_argument_group("label tables")
+    table.add_argument("--images", type=Path, metavar="DIR", help="default: the table's folder")
+    table.add_argument(
+        "--male", metavar="CODE", help="the gender column's value for male, where it holds codes"
+    )
+    for role in _ROLES:
+        table.add_argument(f"--{role}-column", metavar="NAME")
+
+
+def run(options: Namespace) -> None:
+    from d2c.datasets.build import BuildSettings, build_dataset
+    from d2c.datasets.records import TableOptions
+    from d2c.datasets.report import summary
+    from d2c.files import read_csv
+
+    lists = [path for path in (options.train_list, options.test_list) if path]
+    if len(lists) == 1 or (lists and options.subsets):
+        raise UserError("give --train-list and --test-list together, or else --subsets")
+    columns = {role: name for role in _ROLES if (name := getattr(options, f"{role}_column"))}
+    settings = BuildSettings(
+        kind=options.dataset,
+        profile=options.profile,
+        crop=options.crop,
+        protocol=options.protocol,
+        lists=options.subsets or lists,
+        allow_missing=options.allow_missing,
+        aligned=options.aligned,
+        landmarks=options.landmarks,
+        table=TableOptions(columns, options.images, options.male),
+        seed=options.seed,
+    )
+    dataset = build_dataset(options.source, options.out, settings)
+    skipped = [(row["file"], row["reason"]) for row in read_csv(options.out / "skipped.csv")]
+    print(*summary(dataset, skipped), f"Wrote {options.out}; see {options.out / 'report.html'}", sep="\n")

@@ -1,0 +1,76 @@
+"""dlib's landmark model: getting it, and reading the eyes and nose from it."""
+
+import bz2
+import hashlib
+import os
+import sys
+import urllib.request
+from functools import cache
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+
+import dlib
+import numpy as np
+
+from d2c.errors import UserError
+from d2c.faces.detect import Detection
+from d2c.files import write_file
+from d2c.machine import cache_folder
+from python_layers.common import Array
+
+_NAME = "shape_predictor_5_face_landmarks.dat"
+URL = f"https://dlib.net/files/{_NAME}.bz2"
+_SHA256 = "c4b1e9804792707d3a405c2c16a80a20269e6675021f64a41d30fffafbc41888"  # of the unpacked file
+DEBIAN_MODEL = Path("/usr/share/dlib/shape_predictor_68_face_landmarks.dat")
+# Corners of the left eye in the image, of the right eye, and the base of the nose.
+_POINTS = {5: ([2, 3], [0, 1], [4]), 68: ([36, 39], [42, 45], [33])}
+
+
+def _download(target: Path) -> None:
+    with urllib.request.urlopen(URL, timeout=20) as response:
+        model = bz2.decompress(response.read())
+    if hashlib.sha256(model).hexdigest() != _SHA256:
+        raise ValueError("its checksum is wrong")
+    write_file(target, model)
+
+
+def find_landmark_model(named: Path | None = None) -> Path:
+    if chosen := named or os.environ.get("D2C_LANDMARKS"):
+        if not Path(chosen).is_file():
+            raise UserError(f"the landmark model {chosen} does not exist")
+        return Path(chosen)
+    cached = cache_folder() / _NAME
+    if not cached.exists():
+        try:
+            _download(cached)
+        except (OSError, ValueError, HTTPException) as error:
+            if not DEBIAN_MODEL.exists():
+                raise UserError(
+                    f"could not download {URL} ({error}). Either unpack it elsewhere and name it with "
+                    "--landmarks FILE or D2C_LANDMARKS, or install Debian's libdlib-data."
+                ) from error
+            print(f"Using {DEBIAN_MODEL}, which is not for commercial use", file=sys.stderr)
+            return DEBIAN_MODEL
+    return cached
+
+
+@cache
+def _predictor(model: Path) -> Any:
+    try:
+        return dlib.shape_predictor(str(model))
+    except RuntimeError as error:
+        raise UserError(f"{model} is not a dlib landmark model (unpack a .bz2 first)") from error
+
+
+def point_count(model: Path) -> int:
+    count = int(_predictor(model)(np.zeros((8, 8), np.uint8), dlib.rectangle(0, 0, 7, 7)).num_parts)
+    if count not in _POINTS:
+        raise UserError(f"{model} marks {count} points; use dlib's 5-point or 68-point model")
+    return count
+
+
+def eyes_and_nose(face: Detection, model: Path) -> Array:
+    """Three (x, y) rows in the photo."""
+    points = np.array([(p.x, p.y) for p in _predictor(model)(face.view, face.rectangle).parts()]) + 0.5
+    return face.in_photo(np.array([points[group].mean(axis=0) for group in _POINTS[len(points)]]))

@@ -1,0 +1,92 @@
+"""Writing files so that a crash leaves the old one or the new one, never half of either."""
+
+import csv
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from charset_normalizer import from_bytes
+from filelock import FileLock, Timeout
+
+from d2c.errors import UserError
+from python_layers.common import dump_stored
+
+MAX_TEXT_BYTES = 200_000_000
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` once the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".partial.{path.name}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_file(path: Path, content: str | bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+
+
+def write_stored(path: Path, content: dict[str, Any]) -> None:
+    write_file(path, dump_stored(content))
+
+
+def read_user_text(path: Path) -> str:
+    """Text as editors and spreadsheets save it."""
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_TEXT_BYTES // 10**6} MB for a text file")
+    text = from_bytes(path.read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if text is None:
+        raise UserError(f"{path} is not text; save it as UTF-8")
+    return str(text)
+
+
+def print_csv(file: IO[str], header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    writer = csv.writer(file)
+    writer.writerow(header)
+    for row in rows:
+        writer.writerow([f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c for c in row])
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with (
+        replacing(path) as scratch,
+        scratch.open("w", encoding="utf-8", errors="replace", newline="") as file,
+    ):
+        print_csv(file, header, rows)
+
+
+def read_csv(path: Path) -> Iterator[dict[str, str]]:
+    """Rows of a file that `write_csv` wrote."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        for row in csv.DictReader(file):
+            yield {name: cell.removeprefix("'") for name, cell in row.items()}
+
+
+@contextmanager
+def exclusively(lock_path: Path, what: object) -> Iterator[None]:
+    """The kernel drops this lock when its holder dies, so none is ever left stale."""
+    lock = FileLock(lock_path)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise UserError(f"another process is writing {what}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def relative_name(path: Path, root: Path) -> str:
+    return os.path.relpath(path, root).replace(os.sep, "/")

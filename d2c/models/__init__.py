@@ -1,0 +1,1 @@
+"""Trained models: scoring, calibration, prediction and export."""

@@ -1,0 +1,61 @@
+"""Framed faces in, ages and genders out, on whichever backend holds the net."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from d2c.engines import Forward
+from d2c.faces.framing import Framing
+from python_layers.common import Array
+from python_layers.preprocess import InputSpec, centre_views, fill_batch
+
+BATCH = 32
+
+
+@dataclass(frozen=True)
+class Estimates:
+    age: Array | None
+    expected_age: Array | None  # classifiers only: the mean of their distribution, where `age` is its mode
+    female: Array | None  # a score, cut at 0.5
+
+
+class Estimator:
+    def __init__(self, forward: Forward, about: dict[str, Any]) -> None:
+        """`about` is the provenance that the data layer stored in the model."""
+        self.forward, self.about = forward, about
+        self.spec = InputSpec(**about["input"])
+        self.framing = Framing(**about["dataset"]["framing"])
+
+    def prepare(self, faces: Sequence[Array]) -> Array:
+        images = np.empty((len(faces), 3, self.spec.crop, self.spec.crop), np.float32)
+        fill_batch(images, faces, self.spec, centre_views(self.spec, len(faces)))
+        return images
+
+    def _outputs(self, faces: Sequence[Array]) -> dict[str, Array]:
+        images = self.prepare(faces)
+        if self.spec.flip_average:
+            images = np.concatenate([images, images[..., ::-1]])
+        views = len(images) // len(faces)
+        return {
+            name: out.reshape(views, len(faces), -1).mean(axis=0)
+            for name, out in self.forward(images).items()
+        }
+
+    def estimate(self, faces: Sequence[Array]) -> Estimates:
+        batches = [self._outputs(faces[start : start + BATCH]) for start in range(0, len(faces), BATCH)]
+        out = {
+            name: np.concatenate([batch[name] for batch in batches]).astype(np.float64) for name in batches[0]
+        }
+        expected = None
+        if "age_prob" in out:
+            expected = out["age_prob"] @ (self.about["ages"][0] + np.arange(out["age_prob"].shape[1]))
+        return Estimates(
+            out["age"][:, 0] if "age" in out else None,
+            expected,
+            out["gender"][:, -1] if "gender" in out else None,
+        )
+
+    def close(self) -> None:
+        self.forward.close()

@@ -1,0 +1,35 @@
+"""Runs an exported model, with neither Caffe nor PyTorch."""
+
+import os
+from pathlib import Path
+
+from d2c.errors import UserError
+from d2c.machine import core_count
+from python_layers.common import Array, parse_stored
+
+METADATA_KEY = "d2c"
+
+
+class OnnxForward:
+    def __init__(self, path: Path) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = core_count(), 3
+        if not path.is_file():
+            raise UserError(f"{path} does not exist")
+        try:
+            self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        except Exception as error:  # onnxruntime's errors share no base class
+            raise UserError(f"{path} is not a whole ONNX model ({error})") from error
+        self.about = parse_stored(
+            self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, ""), path
+        )
+        self.outputs = [output.name for output in self.session.get_outputs()]
+
+    def __call__(self, images: Array) -> dict[str, Array]:
+        return dict(zip(self.outputs, self.session.run(None, {"data": images}), strict=True))
+
+    def close(self) -> None:
+        """The session is freed with this object."""

@@ -1,0 +1,1 @@
+"""Generators of the net and solver files: a trunk, a head and a recipe."""

@@ -1,0 +1,199 @@
+"""Heads add outputs and losses to a trunk's features. A new one is a function and an entry in HEADS.
+
+They read the blobs `true_age` (years) and `true_gender`. They give `age` (years), `gender` (its last column
+scores "female"), or both, and name the age task's loss `age_loss`, which the plateau rule watches.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from d2c.nets.builder import FROZEN, Net
+from d2c.nets.trunks import Features
+from python_layers.common import UNKNOWN_GENDER
+from python_layers.stopping import Patience
+
+
+@dataclass(frozen=True)
+class Task:
+    youngest: int
+    oldest: int
+    alpha: float
+    beta: float
+    balance: float  # the weight of the gender loss beside the age loss
+    rank_stop: Patience
+    has_gender: bool
+
+    @property
+    def age_count(self) -> int:
+        """The paper's K."""
+        return self.oldest - self.youngest + 1
+
+
+def _label(net: Net, task: Task) -> str:
+    return net.shift("label", "true_age", 1 - task.youngest)
+
+
+def _cumulative_signal(net: Net, label: str, task: Task) -> str:
+    return net.python(
+        "python_layers.cumulative_signal.CumulativeSignal", "signal", [label], {"size": task.age_count}
+    )
+
+
+def _regress(net: Net, name: str, x: str, task: Task) -> None:
+    net.shift("age", net.output(name, x, 1), task.youngest - 1)
+
+
+def base(net: Net, features: Features, task: Task) -> None:
+    _regress(net, "fc8", features.last, task)
+    net.l1_loss("age_loss", "fc8", _label(net, task))
+
+
+def _cumulative(net: Net, features: Features, task: Task) -> None:
+    """Eqs. 1-3."""
+    _regress(net, "age_output", net.output("chl", features.last, task.age_count), task)
+    _cumulative_signal(net, _label(net, task), task)
+
+
+def chl(net: Net, features: Features, task: Task) -> None:
+    """Eq. 4."""
+    _cumulative(net, features, task)
+    net.l1_loss("age_loss", "age_output", "label")
+    net.l1_loss("chl_loss", "chl", "signal", task.alpha)
+
+
+def base_aug(net: Net, features: Features, task: Task) -> None:
+    chl(net, features, replace(task, alpha=0))
+
+
+def chl_l2(net: Net, features: Features, task: Task) -> None:
+    _cumulative(net, features, task)
+    net.add("EuclideanLoss", "age_loss", ["age_output", "label"], loss_weight=[1])
+    net.add("EuclideanLoss", "chl_loss", ["chl", "signal"], loss_weight=[task.alpha])
+
+
+def rank_branch(net: Net, features: Features, task: Task) -> None:
+    """Eqs. 5-8. The towers share every weight, so one tower scores both faces of each pair."""
+    with net.only_in():
+        x, pools = features.tap, 0
+        # One pool for AlexNet's conv4; wider maps get more, to keep R.FC1 near the paper's size.
+        while net.sides[x] > (7 if pools else 2):
+            pools += 1
+            x = net.max_pool(f"rank_pool{pools}", x)
+        x = net.hidden("rank_fc2", net.hidden("rank_fc1", x, features.hidden_width), features.hidden_width)
+        # Eq. 9 has two faces to a pair and our age losses are means over faces, which halves beta.
+        net.python(
+            "python_layers.rank_loss.RankLoss",
+            "rank_loss",
+            [net.output("crl", x, 1), "true_age"],
+            task.rank_stop._asdict(),
+            param=[FROZEN],
+            loss_weight=[task.beta / 2],
+        )
+
+
+def d2c(net: Net, features: Features, task: Task) -> None:
+    """Figure 6 and Eq. 9."""
+    chl(net, features, task)
+    rank_branch(net, features, task)
+
+
+def _age_classes(net: Net, features: Features, task: Task) -> str:
+    logits = net.output("fc8", features.last, task.age_count)
+    probabilities = net.add("Softmax", "age_prob", [logits])
+    net.shift("age", net.add("ArgMax", "age_class", [probabilities], argmax_param={"axis": 1}), task.youngest)
+    return logits
+
+
+def clc(net: Net, features: Features, task: Task) -> None:
+    bottoms = [_age_classes(net, features, task), net.shift("true_class", "true_age", -task.youngest)]
+    net.add("SoftmaxWithLoss", "age_loss", bottoms, loss_weight=[1])
+
+
+def ldl(net: Net, features: Features, task: Task) -> None:
+    settings = {"size": task.age_count, "sigma": 2}
+    target = net.python(
+        "python_layers.label_distribution.LabelDistribution", "target", [_label(net, task)], settings
+    )
+    net.python(
+        "python_layers.kl_loss.KLLoss",
+        "age_loss",
+        [_age_classes(net, features, task), target],
+        loss_weight=[1],
+    )
+
+
+def age_reg(net: Net, features: Features, task: Task) -> None:
+    net.l1_loss("age_loss", net.output("age", features.last, 1), "true_age")
+
+
+def gender_cls(net: Net, features: Features, task: Task, weight: float = 1) -> None:
+    logits = net.output("gender_output", features.last, 2)
+    net.add("Softmax", "gender", [logits])
+    ignore = {"ignore_label": UNKNOWN_GENDER}
+    net.add(
+        "SoftmaxWithLoss", "gender_loss", [logits, "true_gender"], loss_weight=[weight], loss_param=ignore
+    )
+
+
+def gender_reg(net: Net, features: Features, task: Task) -> None:
+    net.l1_loss("gender_loss", net.output("gender", features.last, 1, start=0.5), "true_gender")
+
+
+def dmtl(net: Net, features: Features, task: Task) -> None:
+    """Ito et al., Eq. 2."""
+    age_reg(net, features, task)
+    gender_cls(net, features, task, task.balance)
+
+
+def d2c_gender(net: Net, features: Features, task: Task) -> None:
+    d2c(net, features, task)
+    gender_cls(net, features, task, task.balance)
+
+
+def best(net: Net, features: Features, task: Task) -> None:
+    """D2C's heads for fine-tuning. The cumulative layer is logistic, so its sum is the age from the first step."""
+    net.rate = 3  # fresh layers learn faster than the pretrained trunk
+    logits = net.output("chl", features.last, task.age_count)
+    net.add(
+        "SigmoidCrossEntropyLoss",
+        "chl_loss",
+        [logits, _cumulative_signal(net, _label(net, task), task)],
+        loss_weight=[task.alpha],
+    )
+    if task.beta:
+        rank_branch(net, features, task)
+    if task.has_gender:
+        gender_cls(net, features, task, 3 * task.balance)
+    net.rate = 1
+    total = net.fc("age_output", net.add("Sigmoid", "older_than", [logits]), 1, weight_filler={"value": 1})
+    net.shift("age", total, task.youngest - 1)
+    net.l1_loss("age_loss", total, "label")
+
+
+@dataclass(frozen=True)
+class Head:
+    build: Callable[[Net, Features, Task], None]
+    recipe: str = "d2c"
+    trunk: str = "alexnet"
+    settings: tuple[str, ...] = ()  # which of alpha, beta and balance it reads
+    gender: str = ""  # "beside" the age, or "only"
+    clip_gradients: float | None = None
+
+
+HEADS = {
+    "base": Head(base),
+    "base_aug": Head(base_aug),
+    "chl": Head(chl, settings=("alpha",)),
+    # Squared errors of tens of years would blow up the first steps at the paper's rate.
+    "chl_l2": Head(chl_l2, settings=("alpha",), clip_gradients=100),
+    "clc": Head(clc),
+    "ldl": Head(ldl),
+    "d2c": Head(d2c, settings=("alpha", "beta")),
+    "d2c_gender": Head(d2c_gender, settings=("alpha", "beta", "balance"), gender="beside"),
+    "age_cls": Head(clc, "ito", "wrn16_8"),
+    "age_reg": Head(age_reg, "ito", "wrn16_8"),
+    "gender_cls": Head(gender_cls, "ito", "wrn16_8", gender="only"),
+    "gender_reg": Head(gender_reg, "ito", "wrn16_8", gender="only"),
+    "dmtl": Head(dmtl, "ito", "wrn16_8", settings=("balance",), gender="beside"),
+    "best": Head(best, "best", "resnet18", settings=("alpha", "beta", "balance")),
+}

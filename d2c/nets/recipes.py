@@ -1,0 +1,66 @@
+"""How each family of nets is trained."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Recipe:
+    solver: dict[str, Any]  # fields of SolverParameter
+    batch: int
+    max_iter: int | None = None
+    epochs: int | None = None  # instead of max_iter; the window is then one epoch
+    window: int = 0  # iterations between snapshots, validation passes and plateau tests
+    curriculum: bool = False
+    augment: bool = False
+    jitter: bool = False
+    flip_average: bool = False
+    drop_on_plateau: bool = False
+    keep_best: bool = False
+
+
+_D2C = Recipe(
+    {
+        "type": "SGD",
+        "base_lr": 0.001,
+        "lr_policy": "multistep",
+        "gamma": 0.1,
+        "momentum": 0.9,
+        "weight_decay": 5e-4,
+    },
+    batch=256,
+    max_iter=60_000,
+    window=500,
+    curriculum=True,
+    augment=True,
+    drop_on_plateau=True,
+)
+# The rate comes from the trunk.
+_ITO = Recipe(
+    {"type": "Nesterov", "lr_policy": "fixed", "momentum": 0.9, "weight_decay": 5e-4},
+    batch=128,
+    epochs=30,
+    keep_best=True,
+)
+_BEST = Recipe(
+    {
+        "type": "Adam",
+        "base_lr": 0.001,
+        "lr_policy": "poly",
+        "power": 1,
+        "momentum": 0.9,
+        "weight_decay": 1e-4,
+    },
+    batch=64,
+    epochs=10,
+    curriculum=True,
+    augment=True,
+    jitter=True,
+    flip_average=True,
+)
+
+RECIPES = {
+    "d2c": {"paper": _D2C, "small": replace(_D2C, batch=64, max_iter=3000, window=100)},
+    "ito": {"paper": _ITO, "small": replace(_ITO, batch=64, epochs=10)},
+    "best": {"paper": _BEST, "small": _BEST},
+}

@@ -1,0 +1,150 @@
+"""Trunks turn `data` into features. A new one is a function and an entry in TRUNKS."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from d2c.nets.builder import Net
+from python_layers.preprocess import InputSpec
+
+
+@dataclass(frozen=True)
+class Features:
+    last: str
+    tap: str  # the maps before the last stage, for the rank branch
+    hidden_width: int
+
+
+@dataclass(frozen=True)
+class Trunk:
+    build: Callable[[Net], Features]
+    input: InputSpec
+    ito_rate: float
+    msra: bool = True
+    pretrained: str | None = None  # a model on the Hugging Face hub
+
+
+def alexnet(net: Net) -> Features:
+    """bvlc_alexnet: D2C's root net (Figure 6)."""
+    x = net.relu(net.conv("conv1", "data", 96, 11, stride=4, pad=0))
+    x = net.max_pool("pool1", net.lrn("norm1", x))
+    x = net.relu(net.conv("conv2", x, 256, 5, group=2, bias=0.1))
+    x = net.max_pool("pool2", net.lrn("norm2", x))
+    return _alexnet_top(net, x, 384, 256, 4096)
+
+
+def small_alexnet(net: Net) -> Features:
+    x = net.max_pool("pool1", net.relu(net.conv("conv1", "data", 32, 7, stride=2, pad=0)))
+    x = net.max_pool("pool2", net.relu(net.conv("conv2", x, 96, 5, group=2)))
+    return _alexnet_top(net, x, 128, 96, 512)
+
+
+def _alexnet_top(net: Net, x: str, middle: int, last: int, hidden: int) -> Features:
+    x = net.relu(net.conv("conv3", x, middle, 3))
+    conv4 = net.relu(net.conv("conv4", x, middle, 3, group=2, bias=0.1))
+    x = net.max_pool("pool5", net.relu(net.conv("conv5", conv4, last, 3, group=2, bias=0.1)))
+    return Features(net.hidden("fc7", net.hidden("fc6", x, hidden), hidden), conv4, hidden)
+
+
+def vgg16(net: Net, width: int, hidden: int) -> Features:
+    x = tap = "data"
+    for stage, (convs, factor) in enumerate([(2, 1), (2, 2), (3, 4), (3, 8), (3, 8)], 1):
+        tap = x
+        for conv in range(1, convs + 1):
+            x = net.relu(net.conv(f"conv{stage}_{conv}", x, width * factor, 3))
+        x = net.max_pool(f"pool{stage}", x, kernel=2)
+    return Features(net.hidden("fc7", net.hidden("fc6", x, hidden), hidden), tap, hidden)
+
+
+def resnet(
+    net: Net, blocks: tuple[int, ...], width: int, hidden: int, bottleneck: bool, timm: bool
+) -> Features:
+    """He et al.'s layout, or timm's, which pads the pool and strides in the 3x3. Layers have timm's names."""
+
+    def conv_norm(conv: str, norm: str, x: str, width: int, kernel: int, stride: int, gain: float = 1) -> str:
+        return net.batch_norm(norm, net.conv(conv, x, width, kernel, stride, bias=None), gain)
+
+    x = tap = net.max_pool("pool1", net.relu(conv_norm("conv1", "bn1", "data", width, 7, 2)), pad=int(timm))
+    for stage, count in enumerate(blocks):
+        tap, inner = x, width * 2**stage
+        for block in range(count):
+            name, stride = f"layer{stage + 1}.{block}", 2 if stage and not block else 1
+            plan = [(inner, 3, stride), (inner, 3, 1)]
+            if bottleneck:
+                plan = [
+                    (inner, 1, 1 if timm else stride),
+                    (inner, 3, stride if timm else 1),
+                    (4 * inner, 1, 1),
+                ]
+            y = x
+            for index, shape in enumerate(plan[:-1], 1):
+                y = net.relu(conv_norm(f"{name}.conv{index}", f"{name}.bn{index}", y, *shape))
+            # With 50 blocks of gain 1 the first steps diverge.
+            y = conv_norm(f"{name}.conv{len(plan)}", f"{name}.bn{len(plan)}", y, *plan[-1], gain=0.1)
+            if not block and (stage or bottleneck):
+                x = conv_norm(f"{name}.downsample.0", f"{name}.downsample.1", x, plan[-1][0], 1, stride)
+            x = net.relu(net.add("Eltwise", name, [x, y]))
+    return Features(net.global_pool("features", x), tap, hidden)
+
+
+def wrn16(net: Net, widen: int, hidden: int) -> Features:
+    """Zagoruyko and Komodakis: three stages of two pre-activation blocks."""
+    x = tap = net.conv("conv1", "data", 16, 3, bias=None)
+    for stage in range(3):
+        tap, width = x, 16 * widen * 2**stage
+        for block in range(2):
+            name, stride = f"stage{stage + 1}.{block}", 2 if stage and not block else 1
+            active = net.relu(net.batch_norm(f"{name}.bn1", x))
+            y = net.relu(
+                net.batch_norm(f"{name}.bn2", net.conv(f"{name}.conv1", active, width, 3, stride, bias=None))
+            )
+            y = net.conv(f"{name}.conv2", y, width, 3, bias=None)
+            if not block:
+                x = net.conv(f"{name}.shortcut", active, width, 1, stride, bias=None)
+            x = net.add("Eltwise", name, [x, y])
+    return Features(net.global_pool("features", net.relu(net.batch_norm("bn_last", x))), tap, hidden)
+
+
+def _ito(side: int) -> InputSpec:
+    return InputSpec(side, side, standardise=True)
+
+
+def _pretrained(name: str, blocks: tuple[int, ...], bottleneck: bool) -> dict[str, Trunk]:
+    # conv1's output must be odd (crop = 4n + 2), or Caffe's pooling rounds up where the original rounds down.
+    build = partial(resnet, blocks=blocks, width=64, hidden=256, bottleneck=bottleneck, timm=True)
+    mean, std = (103.53, 116.28, 123.675), (57.375, 57.12, 58.395)  # ImageNet's, BGR on 0..255
+    return {
+        profile: Trunk(
+            build, InputSpec(size, crop, False, mean, std), 0.001, pretrained=f"timm/{name}.a1_in1k"
+        )
+        for profile, size, crop in (("paper", 120, 110), ("small", 72, 62))
+    }
+
+
+_resnet152 = partial(resnet, blocks=(3, 8, 36, 3), bottleneck=True, timm=False)
+
+TRUNKS = {
+    "alexnet": {
+        "paper": Trunk(alexnet, InputSpec(256, 227), 0.001, msra=False),
+        # msra fillers expect inputs of about unit variance, and diverge on 0..255.
+        "small": Trunk(small_alexnet, InputSpec(72, 64, std=(64, 64, 64)), 0.001),
+    },
+    "alexnet64": {
+        "paper": Trunk(alexnet, _ito(64), 0.001),
+        "small": Trunk(small_alexnet, _ito(64), 0.001),
+    },
+    "vgg16": {
+        "paper": Trunk(partial(vgg16, width=64, hidden=4096), _ito(64), 0.001),
+        "small": Trunk(partial(vgg16, width=16, hidden=512), _ito(32), 0.001),
+    },
+    "resnet152": {
+        "paper": Trunk(partial(_resnet152, width=64, hidden=4096), _ito(64), 0.01),
+        "small": Trunk(partial(_resnet152, width=8, hidden=512), _ito(32), 0.01),
+    },
+    "wrn16_8": {
+        "paper": Trunk(partial(wrn16, widen=8, hidden=4096), _ito(64), 0.01),
+        "small": Trunk(partial(wrn16, widen=1, hidden=512), _ito(32), 0.01),
+    },
+    "resnet18": _pretrained("resnet18", (2, 2, 2, 2), bottleneck=False),
+    "resnet50": _pretrained("resnet50", (3, 4, 6, 3), bottleneck=True),
+}

@@ -1,0 +1,64 @@
+"""A run's snapshots. Caffe writes them in place, so none is trusted until it has been read whole."""
+
+import re
+from pathlib import Path
+
+from d2c.caffe.schema import NetParameter, SolverState
+from d2c.caffe.weights import read_binary
+from d2c.errors import UserError
+from d2c.files import write_file
+
+
+def iteration_of(path: Path) -> int | None:
+    match = re.search(r"_iter_(\d+)\.(caffemodel|solverstate)$", path.name)
+    return int(match[1]) if match else None
+
+
+class Snapshots:
+    def __init__(self, run: Path) -> None:
+        self.prefix = run.absolute() / "snapshots" / "net"
+
+    def model(self, iteration: int) -> Path:
+        return Path(f"{self.prefix}_iter_{iteration}.caffemodel")
+
+    def state(self, iteration: int) -> Path:
+        return self.model(iteration).with_suffix(".solverstate")
+
+    def _files(self) -> list[tuple[int, Path]]:
+        found = [(iteration_of(path), path) for path in self.prefix.parent.glob("net_iter_*")]
+        return sorted((iteration, path) for iteration, path in found if iteration is not None)
+
+    def is_whole(self, iteration: int) -> bool:
+        try:
+            blobs = sum(len(layer.blobs) for layer in read_binary(self.model(iteration), NetParameter).layer)
+            state = read_binary(self.state(iteration), SolverState)
+        except (UserError, FileNotFoundError):
+            return False
+        # A file cut between two fields still parses. current_step is written last; Adam has two slots a blob.
+        if (
+            not state.HasField("current_step")
+            or not blobs
+            or (len(state.history) > blobs and len(state.history) != 2 * blobs)
+        ):
+            return False
+        if state.learned_net != str(self.model(iteration)):  # the run was moved
+            state.learned_net = str(self.model(iteration))
+            write_file(self.state(iteration), state.SerializeToString())
+        return True
+
+    def resume_point(self, at_most: int) -> int:
+        """The latest whole snapshot, or 0. Later ones are deleted."""
+        candidates = sorted(
+            {iteration for iteration, _ in self._files() if iteration <= at_most}, reverse=True
+        )
+        start = next(filter(self.is_whole, candidates), 0)
+        for iteration, path in self._files():
+            if iteration > start or not start:
+                path.unlink()
+        return start
+
+    def prune(self, latest: int, best: int | None) -> None:
+        """Later files are left alone: the engine may be writing them."""
+        for iteration, path in self._files():
+            if iteration < latest and (iteration != best or path.suffix == ".solverstate"):
+                path.unlink()

@@ -1,0 +1,1 @@
+"""What runs inside Caffe's interpreter: Python 3.6 syntax, numpy and lmdb only."""

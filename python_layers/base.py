@@ -1,0 +1,92 @@
+"""Base classes for Python layers that run on both engines and whose errors reach the user."""
+
+import functools
+import json
+import os
+import sys
+import traceback
+from typing import TYPE_CHECKING, Any, Callable, Sequence, Tuple
+
+from python_layers.common import Array
+from python_layers.errors import ERROR_MARK, UserError
+
+Blobs = Sequence[Any]
+
+# The library loads layers too, for the PyTorch engine, and must never import Caffe.
+_IN_CAFFE = "d2c" not in sys.modules
+if TYPE_CHECKING or not _IN_CAFFE:
+    _Base = object
+else:
+    from caffe import Layer as _Base
+
+
+def _reporting(method: Callable[..., None]) -> Callable[..., None]:
+    """The binary aborts on an exception and loses its message, so print it and leave first."""
+
+    @functools.wraps(method)
+    def guarded(self: Any, *arguments: Any) -> None:
+        try:
+            method(self, *arguments)
+        except Exception as error:
+            if not isinstance(error, (UserError, OSError)):
+                traceback.print_exc()
+            print(f"{ERROR_MARK}{type(self).__name__}: {error}", file=sys.stderr, flush=True)
+            os._exit(1)
+
+    return guarded
+
+
+class Layer(_Base):
+    """`param_str` is a JSON object, whose entries become the arguments of `configure`."""
+
+    bottoms = 1
+    tops = 1
+    param_str: str
+    blobs: Any
+
+    def __init_subclass__(cls) -> None:
+        for name in ("setup", "reshape", "forward", "backward") if _IN_CAFFE else ():
+            setattr(cls, name, _reporting(getattr(cls, name)))
+
+    def configure(self, *args: Any, **kwargs: Any) -> None:
+        if kwargs:
+            raise UserError(f"takes no settings, but param_str has {', '.join(kwargs)}")
+
+    def setup(self, bottom: Blobs, top: Blobs) -> None:
+        if (len(bottom), len(top)) != (self.bottoms, self.tops):
+            raise UserError(f"needs {self.bottoms} bottom(s) and {self.tops} top(s)")
+        self.configure(**json.loads(self.param_str or "{}"))
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        for index in range(len(top)):  # pycaffe cannot iterate over these vectors
+            top[index].reshape(1)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        raise NotImplementedError("a layer must define forward")
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        """Signals and monitors send no gradient."""
+
+
+class Loss(Layer):
+    """A loss of (prediction, target). Subclasses give `compute`; the loss weight is applied here."""
+
+    bottoms = 2
+
+    def compute(self, predicted: Array, target: Array) -> Tuple[float, Array]:
+        """The loss and its gradient with respect to `predicted`."""
+        raise NotImplementedError("a loss must define compute")
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        if bottom[0].data.size != bottom[1].data.size:
+            raise UserError(f"its bottoms differ in size: {bottom[0].data.shape} and {bottom[1].data.shape}")
+        super().reshape(bottom, top)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        predicted = bottom[0].data
+        top[0].data[...], self.gradient = self.compute(predicted, bottom[1].data.reshape(predicted.shape))
+
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        if propagate_down[0]:
+            # Caffe leaves loss_weight in the top's diff and does not apply it for us.
+            bottom[0].diff[...] = self.gradient * top[0].diff[0]

@@ -1,0 +1,139 @@
+"""Which faces a batch holds and how they are seen: a pure function of (seed, batch number)."""
+
+import os
+from typing import Any, Dict, Optional, Sequence, Tuple
+
+import numpy as np
+
+from python_layers.common import Array, dump_stored, parse_stored, read_stored
+from python_layers.errors import UserError
+from python_layers.face_store import FaceStore
+from python_layers.preprocess import InputSpec, Views, centre_views
+
+PROVENANCE_SIZE = 8192
+_ORDER, _VIEWS = range(2)  # independent random streams
+
+
+def read_keys(path: str, columns: int = 1) -> Array:
+    """The leading key columns of a key list or a pair list."""
+    if os.path.getsize(path) == 0:
+        return np.zeros((0, columns), np.int64)
+    try:
+        return np.loadtxt(path, np.int64, usecols=range(columns), ndmin=2, encoding="utf-8-sig")
+    except ValueError as error:
+        raise UserError(f"{path}: each line must start with {columns} key(s): {error}") from error
+
+
+def stage_path(folder: str, stage: int) -> str:
+    return os.path.join(folder, f"stage_{stage + 1}.txt")
+
+
+def encode_provenance(provenance: Dict[str, Any]) -> Array:
+    """A description as a blob, one byte an element: the only way into a caffemodel."""
+    return np.frombuffer(dump_stored(provenance).encode().ljust(PROVENANCE_SIZE), np.uint8).astype(np.float32)
+
+
+def decode_provenance(blob: Array, where: object) -> Dict[str, Any]:
+    return parse_stored(blob.astype(np.uint8).tobytes().decode(errors="replace"), where)
+
+
+class Batches:
+    """The data layer's settings and its choices. Both engines only apply them."""
+
+    def __init__(
+        self,
+        data: str,
+        input: Dict[str, Any],
+        ages: Sequence[int],
+        lists: Optional[str] = None,
+        batch: int = 2,
+        seed: int = 0,
+        curriculum: int = 0,
+        augment: bool = False,
+        jitter: bool = False,
+        parts: int = 1,
+    ) -> None:
+        self.store = FaceStore(data)
+        dataset = self.store.description
+        self.lists = lists or os.path.join(data, "splits", dataset["default_split"])
+        split = read_stored(self.lists, "split.json")
+        pairs = read_stored(self.lists, "pairs", "pairs.json")
+        if {split["fingerprint"], pairs["fingerprint"]} != {dataset["fingerprint"]}:
+            raise UserError(f"the lists in {self.lists} were made for other faces than those in {data}")
+        if dataset["youngest"] < ages[0] or dataset["oldest"] > ages[1]:
+            raise UserError(
+                f"this net is for ages {ages[0]}-{ages[1]}, but {data} has ages "
+                f"{dataset['youngest']}-{dataset['oldest']}. Generate one with tools/make_prototxt.py."
+            )
+        if batch < 2 or batch % 2:
+            raise UserError(f"a batch holds pairs, so its size must be even, not {batch}")
+        self.spec = InputSpec(**input)
+        if self.spec.mean is None and not self.spec.standardise:
+            self.spec = self.spec._replace(mean=split["mean"])
+        self.batch, self.seed, self.parts = batch, seed, parts
+        self.augment, self.jitter = augment, jitter
+        # The last stage, which has the ties, begins when the curriculum ends.
+        earlier = len(pairs["gaps"]) - 1
+        self.stage_starts = [curriculum * stage // max(earlier, 1) for stage in range(earlier + 1)]
+        self._stage: Tuple[int, Array] = (-1, np.zeros(0))
+        self._lap: Tuple[Tuple[int, int], Array] = ((-1, -1), np.zeros(0))
+        self.validation = read_keys(os.path.join(self.lists, "validation.txt"))[:, 0]
+        self.provenance = encode_provenance(
+            {
+                "data": os.path.abspath(data),
+                "dataset": {name: dataset[name] for name in dataset if name not in ("splits", "cleaning")},
+                "split": split,
+                "input": self.spec._asdict(),
+                "ages": list(ages),
+            }
+        )
+
+    def _pairs(self, stage: int) -> Array:
+        if self._stage[0] != stage:
+            path = stage_path(os.path.join(self.lists, "pairs"), stage)
+            pairs = read_keys(path, 2)
+            if not len(pairs) or pairs.min() < 0 or pairs.max() >= len(self.store.ages):
+                raise UserError(f"{path} is empty or names a key that the dataset lacks")
+            self._stage = (stage, pairs)
+        return self._stage[1]
+
+    def _ordered_pairs(self, stage: int, lap: int) -> Array:
+        """A list is read as written first, then in a new order on each further lap."""
+        if self._lap[0] != (stage, lap):
+            pairs = self._pairs(stage)
+            random = np.random.RandomState([self.seed, _ORDER, stage, lap])
+            self._lap = ((stage, lap), pairs[random.permutation(len(pairs))] if lap else pairs)
+        return self._lap[1]
+
+    def training(self, number: int) -> Tuple[Array, Views]:
+        """Keys and views of a training batch, in which face i is paired with face i + N/2."""
+        stage = int(np.searchsorted(self.stage_starts, number, side="right")) - 1
+        half = self.batch // 2
+        positions = (number - self.stage_starts[stage]) * half + np.arange(half)
+        laps, rows = np.divmod(positions, len(self._pairs(stage)))
+        pairs = [self._ordered_pairs(stage, int(lap))[rows[laps == lap]] for lap in np.unique(laps)]
+        return np.concatenate(pairs).T.ravel(), self._views(number)
+
+    def _views(self, number: int) -> Views:
+        if not self.augment:
+            return centre_views(self.spec, self.batch)
+        random = np.random.RandomState([self.seed, _VIEWS, number])
+        top, left = random.randint(self.spec.size - self.spec.crop + 1, size=(2, self.batch))
+        flip = random.rand(self.batch) < 0.5
+        return Views(top, left, flip, _colour_jitter(random, self.batch) if self.jitter else None)
+
+    def validating(self, number: int) -> Tuple[Array, Views]:
+        """One of `parts` nearly equal batches, so that a pass sees each validation face once."""
+        if not len(self.validation):
+            raise UserError(f"{self.lists} has no validation faces; remove test_iter from the solver")
+        parts = np.array_split(self.validation, min(self.parts, len(self.validation)))
+        keys = parts[number % self.parts % len(parts)]
+        return keys, centre_views(self.spec, len(keys))
+
+
+def _colour_jitter(random: np.random.RandomState, count: int) -> Array:
+    """Random brightness and saturation; a fifth of the faces turn grey, as old photos are."""
+    saturation = random.uniform(0.6, 1.3, (count, 1, 1)) * (random.rand(count, 1, 1) > 0.2)
+    grey = np.tile([0.114, 0.587, 0.299], (3, 1))
+    matrices: Array = random.uniform(0.75, 1.25, (count, 1, 1)) * (grey + saturation * (np.eye(3) - grey))
+    return matrices.astype(np.float32)

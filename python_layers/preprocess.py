@@ -1,0 +1,66 @@
+"""Stored faces to network input. Training, evaluation and prediction all come through here."""
+
+from functools import lru_cache
+from typing import NamedTuple, Optional, Sequence
+
+import numpy as np
+
+from python_layers.common import Array
+
+
+class InputSpec(NamedTuple):
+    """What a trunk expects: faces resized to `size`, cut to `crop`, then normalised."""
+
+    size: int
+    crop: int
+    standardise: bool = False  # each image to mean 0 and variance 1, instead of `mean` and `std`
+    mean: Optional[Sequence[float]] = None  # BGR; None until the training split's is filled in
+    std: Optional[Sequence[float]] = None
+    flip_average: bool = False  # predictions average a face and its mirror image
+
+
+class Views(NamedTuple):
+    """How each face of a batch is seen."""
+
+    top: Array
+    left: Array
+    flip: Array
+    colour: Optional[Array] = None  # a 3x3 matrix per face
+
+
+def centre_views(spec: InputSpec, count: int) -> Views:
+    offset = np.full(count, (spec.size - spec.crop) // 2)
+    return Views(offset, offset, np.zeros(count, bool))
+
+
+@lru_cache(maxsize=None)
+def resize_matrix(source: int, target: int) -> Array:
+    """Bilinear weights, widened when shrinking so that fine detail does not alias."""
+    scale = source / target
+    centres = (np.arange(target) + 0.5) * scale - 0.5
+    weights = np.maximum(0, 1 - np.abs(np.arange(source) - centres[:, None]) / max(scale, 1))
+    matrix: Array = weights / weights.sum(axis=1, keepdims=True)
+    return matrix.astype(np.float32)
+
+
+def fill_batch(out: Array, faces: Sequence[Array], spec: InputSpec, views: Views) -> None:
+    """Write (3, S, S) uint8 faces into `out`, one at a time so that each stays in the cache."""
+    mean = np.array(spec.mean or (0, 0, 0), np.float32).reshape(3, 1, 1)
+    for index, (face, image) in enumerate(zip(faces, out)):
+        rows = slice(views.top[index], views.top[index] + spec.crop)
+        columns = slice(views.left[index], views.left[index] + spec.crop)
+        if face.shape[1] == spec.size:
+            crop = face[:, rows, columns]
+        else:
+            matrix = resize_matrix(face.shape[1], spec.size)
+            crop = matrix[rows] @ face.astype(np.float32) @ matrix[columns].T
+        if views.colour is not None:
+            crop = np.tensordot(views.colour[index], crop, 1)
+        image[...] = crop[:, :, ::-1] if views.flip[index] else crop
+        if spec.standardise:
+            image -= image.mean()
+            image /= max(float(image.std()), 1e-3)
+        else:
+            image -= mean
+            if spec.std is not None:
+                image /= np.array(spec.std, np.float32).reshape(3, 1, 1)

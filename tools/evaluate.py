@@ -1,0 +1,6 @@
+"""The same as `d2c evaluate`."""
+
+from d2c.cli import run_tool
+
+if __name__ == "__main__":
+    run_tool("evaluate")
