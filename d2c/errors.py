@@ -25,6 +25,4 @@ def look_up(choices: Mapping[str, T], name: str, what: str) -> T:
 
 def require_extra(extra: str, purpose: str) -> None:
     if not all(find_spec(module) for module in _EXTRAS[extra]):
-        raise UserError(
-            f"{purpose} needs the '{extra}' extra. In the d2c source folder: pip install '.[{extra}]'"
-        )
+        raise UserError(f"{purpose} needs the '{extra}' extra. In the d2c source folder: pip install '.[{extra}]'")

@@ -1,6 +1,7 @@
-"""Self-contained HTML pages. Every value is escaped."""
+"""Self-contained HTML pages and Markdown, in which every value stays text."""
 
 import base64
+import re
 from pathlib import Path
 
 import cv2
@@ -19,6 +20,10 @@ _TEMPLATES = Environment(
 
 def render(template: str, **values: object) -> str:
     return _TEMPLATES.get_template(template).render(**values)
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*\[\]<>|&]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(text.split()))
 
 
 def data_uri(content: bytes, kind: str) -> str:

@@ -52,9 +52,7 @@ class FaceStore:
         self._transaction = _open_lmdb(os.path.join(folder, "lmdb")).begin(buffers=True)
         codes = {word: code for code, word in enumerate(GENDERS)}
         with open(os.path.join(folder, "faces.csv"), encoding="utf-8-sig", newline="") as file:
-            labels = [
-                (int(row["age"]), codes.get(row["gender"], UNKNOWN_GENDER)) for row in csv.DictReader(file)
-            ]
+            labels = [(int(row["age"]), codes.get(row["gender"], UNKNOWN_GENDER)) for row in csv.DictReader(file)]
         self.ages, self.genders = np.array(labels, np.float32).T
 
     def pixels(self, key: int) -> Array:
@@ -62,6 +60,4 @@ class FaceStore:
         record = self._transaction.get(record_key(key))
         count = 3 * self.size**2
         # Our Datums end with the pixels and then two bytes of label, so no parsing is needed.
-        return np.frombuffer(record, np.uint8, count, len(record) - count - 2).reshape(
-            3, self.size, self.size
-        )
+        return np.frombuffer(record, np.uint8, count, len(record) - count - 2).reshape(3, self.size, self.size)

@@ -13,9 +13,7 @@ from d2c.errors import UserError
 
 def _parse(path: Path, message: Message, strict: bool) -> Message:
     try:
-        return text_format.Parse(
-            path.read_text(encoding="utf-8-sig"), message, allow_unknown_field=not strict
-        )
+        return text_format.Parse(path.read_text(encoding="utf-8-sig"), message, allow_unknown_field=not strict)
     except (text_format.ParseError, UnicodeDecodeError) as error:
         raise UserError(f"{path}: {error}") from error
 
@@ -59,9 +57,7 @@ def layer_settings(layer: Message) -> dict[str, Any]:
 
 
 def in_phase(layer: Message, phase: int) -> bool:
-    return not layer.include or any(
-        not rule.HasField("phase") or rule.phase == phase for rule in layer.include
-    )
+    return not layer.include or any(not rule.HasField("phase") or rule.phase == phase for rule in layer.include)
 
 
 def is_python(layer: Message, name: str) -> bool:

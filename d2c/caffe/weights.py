@@ -35,13 +35,9 @@ def weights_of(model: Message) -> Weights:
 def read_weights(path: Path) -> Weights:
     weights = weights_of(read_binary(path, NetParameter))
     if not weights:
-        raise UserError(
-            f"{path} holds no weights. Upgrade an old model with Caffe's upgrade_net_proto_binary."
-        )
+        raise UserError(f"{path} holds no weights. Upgrade an old model with Caffe's upgrade_net_proto_binary.")
     return weights
 
 
 def to_model(weights: Weights) -> Message:
-    return NetParameter(
-        layer=[{"name": name, "blobs": map(to_blob, blobs)} for name, blobs in weights.items()]
-    )
+    return NetParameter(layer=[{"name": name, "blobs": map(to_blob, blobs)} for name, blobs in weights.items()])

@@ -3,37 +3,34 @@
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
 from d2c.errors import UserError
 
 COMMANDS = (
     *("demo", "setup", "doctor", "make-lmdb", "make-pairs", "make-prototxt"),
-    *("train", "evaluate", "predict", "export"),
+    *("train", "evaluate", "reproduce", "compare", "predict", "export"),
 )
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="d2c", description="Age estimation after D2C and Ito et al., on Caffe."
-    )
+    parser = argparse.ArgumentParser(prog="d2c", description="Age estimation after D2C and Ito et al., on Caffe.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in COMMANDS:
         module = import_module(f"d2c.cli.{name.replace('-', '_')}")
-        command = commands.add_parser(
-            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
-        )
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)
         command.set_defaults(command=module.run)
     return parser
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+@contextmanager
+def reporting_errors() -> Iterator[None]:
     """The one place where errors that users can mend become messages."""
-    options = _parser().parse_args(arguments)
     try:
-        options.command(options)
+        yield
         sys.stdout.flush()
     except UserError as error:
         sys.exit(f"error: {error}")
@@ -47,6 +44,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt as stop:
         print(str(stop) or "interrupted", file=sys.stderr)
         sys.exit(130)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parser().parse_args(arguments)
+    with reporting_errors():
+        options.command(options)
 
 
 def run_tool(command: str) -> None:

@@ -4,9 +4,11 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from d2c.cli.options import add_engine
+from d2c.errors import UserError
 
 _FACES = 1500
-_ITERATIONS = 240
+_ITERATIONS, _BATCH = 300, 32
+_EXHIBITS = ["8", "fig5", "fig7", "fig9", "fig11"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,36 +16,34 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_engine(parser, gpu=False)
 
 
-def build_synthetic(folder: Path, count: int) -> Path:
-    from d2c.datasets.build import BuildSettings, build_dataset
-    from d2c.datasets.synthetic import write_synthetic_source
-
-    labels = write_synthetic_source(folder / "synthetic_faces", count)
-    return build_dataset(
-        labels, folder / "data", BuildSettings(profile="small", aligned=True, synthetic=True)
-    ).folder
-
-
 def run(options: Namespace) -> None:
     from d2c.caffe.runtime import default_engine
     from d2c.cli import setup
+    from d2c.datasets.build import build_synthetic
+    from d2c.datasets.table import Dataset
     from d2c.engines import open_engine
-    from d2c.models.card import summary
-    from d2c.models.evaluation import evaluate, write_evaluation
-    from d2c.models.model import Model
-    from d2c.nets.design import NetSettings
-    from d2c.training.driver import Driver
-    from d2c.training.prepare import Preparation, TrainSettings
-    from d2c.training.run import open_generated
+    from d2c.experiments.report import write_report
+    from d2c.experiments.runner import run_trials
+    from d2c.experiments.sources import describe
+    from d2c.experiments.study import ON, Budget, Study
+    from d2c.experiments.workers import default_jobs, run_here
 
     if options.engine in (None, default_engine()):
         setup.run(options)
     engine = open_engine(options.engine)
-    print(f"Drawing {_FACES} SYNTHETIC faces and training small D2C on them with {engine.name}", flush=True)
-    net = NetSettings(max_iter=_ITERATIONS, batch_size=32, window=20)
-    settings = TrainSettings(build_synthetic(options.out, _FACES), net)
-    with open_generated(options.out / "run", Preparation(settings)) as folder:
-        model = Model(Driver(folder, engine).train())
-    evaluation = evaluate(model, engine=engine)
-    write_evaluation(evaluation, model)
-    print(*summary(evaluation.scores), sep="\n")
+    print(
+        f"Drawing {_FACES} SYNTHETIC faces; training small Net_CHL and Net_D2C on them with {engine.name}", flush=True
+    )
+    study = Study(options.out)
+    study.paths[ON] = build_synthetic(options.out, _FACES)
+    study.adopt({ON: describe(Dataset(study.paths[ON]))}, Budget(_ITERATIONS, _BATCH))
+    study.save()
+    trials = study.trials(_EXHIBITS, seeds=[0])
+    failures = run_trials(study, trials, engine, lambda works: run_here(works, default_jobs("small"), ()))
+    if failures:
+        raise UserError(failures[0])
+    for trial in trials:
+        scores = (study.result(trial) or {})["scores"]
+        print(f"{trial.arm.net}: test MAE {scores['mae']:.2f}; a constant guess has MAE {scores['constant_mae']:.2f}")
+    print("These faces are synthetic: the scores say nothing about real ones.")
+    print(f"Model: {study.run_folder(trials[-1])}\nReport: {write_report(study, _EXHIBITS)}")

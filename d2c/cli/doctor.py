@@ -19,9 +19,7 @@ def _check_caffe() -> int | None:
 
     runtime = find_runtime()
     print(f"Caffe: {runtime.description}")
-    probe = subprocess.run(
-        runtime.command([runtime.python, "-c", _PROBE]), capture_output=True, text=True, cwd="/"
-    )
+    probe = subprocess.run(runtime.command([runtime.python, "-c", _PROBE]), capture_output=True, text=True, cwd="/")
     if probe.stdout.startswith("2"):
         raise UserError("this Caffe uses Python 2, which is unsupported. Build it with -Dpython_version=3.")
     if probe.returncode:
@@ -31,9 +29,7 @@ def _check_caffe() -> int | None:
         )
     print(f"Its Python: {runtime.python}, with pycaffe, numpy and lmdb")
     cuda = runtime.has_cuda()
-    print(
-        "CUDA: yes" if cuda else "CUDA: no. For a GPU, set CAFFE_ROOT to a CUDA build or use --engine torch."
-    )
+    print("CUDA: yes" if cuda else "CUDA: no. For a GPU, set CAFFE_ROOT to a CUDA build or use --engine torch.")
     return 0 if cuda else None
 
 
@@ -42,7 +38,7 @@ def run(options: Namespace) -> None:
     from pathlib import Path
 
     from d2c.caffe.runtime import default_engine
-    from d2c.cli.demo import build_synthetic
+    from d2c.datasets.build import build_synthetic
     from d2c.engines import open_engine
     from d2c.nets.design import NetSettings
     from d2c.training.driver import Driver
@@ -56,11 +52,7 @@ def run(options: Namespace) -> None:
             try:
                 Driver(folder, engine, quiet=True).train()
             except UserError as error:
-                advice = (
-                    " Build Caffe with WITH_PYTHON_LAYER=1."
-                    if "Unknown layer type: Python" in str(error)
-                    else ""
-                )
+                advice = " Build Caffe with WITH_PYTHON_LAYER=1." if "Unknown layer type: Python" in str(error) else ""
                 raise UserError(str(error).partition(" (log:")[0] + advice) from error
     print(f"One training step on {engine.name}: ok")
     for extra, purpose in (

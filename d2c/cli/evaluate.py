@@ -9,9 +9,7 @@ from d2c.cli.options import add_engine
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "run", type=Path, metavar="RUN", help="a run, the folder that `caffe train` wrote to, or a caffemodel"
-    )
+    add("run", type=Path, metavar="RUN", help="a run, the folder that `caffe train` wrote to, or a caffemodel")
     add("--data", type=Path, metavar="DIR", help="default: the dataset that it was trained on")
     add(
         "--split",
@@ -34,9 +32,7 @@ def run(options: Namespace) -> None:
 
     engine = open_engine(options.engine, options.gpu) if options.engine or options.gpu is not None else None
     model = Model(options.run)
-    evaluation = evaluate(
-        model, options.data, options.split, "validation" if options.validation else "test", engine
-    )
+    evaluation = evaluate(model, options.data, options.split, "validation" if options.validation else "test", engine)
     evaluation = replace(evaluation, folder=options.out or evaluation.folder)
     predictions = evaluation.folder / "predictions.csv"
     if options.json:

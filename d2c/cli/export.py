@@ -8,9 +8,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "run", type=Path, metavar="RUN", help="a run, the folder that `caffe train` wrote to, or a caffemodel"
     )
-    parser.add_argument(
-        "--out", type=Path, default=Path("model.onnx"), metavar="FILE", help="default: %(default)s"
-    )
+    parser.add_argument("--out", type=Path, default=Path("model.onnx"), metavar="FILE", help="default: %(default)s")
 
 
 def run(options: Namespace) -> None:

@@ -40,9 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_landmarks(parser)
     table = parser.add_argument_group("label tables")
     table.add_argument("--images", type=Path, metavar="DIR", help="default: the table's folder")
-    table.add_argument(
-        "--male", metavar="CODE", help="the gender column's value for male, where it holds codes"
-    )
+    table.add_argument("--male", metavar="CODE", help="the gender column's value for male, where it holds codes")
     for role in _ROLES:
         table.add_argument(f"--{role}-column", metavar="NAME")
 

@@ -12,16 +12,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("data", type=Path, metavar="DIR", help="a built dataset")
     add("--split", metavar="NAME", help="default: the dataset's first")
     curriculum = parser.add_mutually_exclusive_group()
-    curriculum.add_argument(
-        "--stages", type=at_least(int, 1), default=5, metavar="N", help="evenly falling gaps (5)"
-    )
-    curriculum.add_argument(
-        "--gaps", type=at_least(int, 0), nargs="+", metavar="YEARS", help="each stage's least gap"
-    )
+    curriculum.add_argument("--stages", type=at_least(int, 1), default=5, metavar="N", help="evenly falling gaps (5)")
+    curriculum.add_argument("--gaps", type=at_least(int, 0), nargs="+", metavar="YEARS", help="each stage's least gap")
     add("--seed", type=at_least(int, 0), default=0, metavar="N")
-    add(
-        "--out", type=Path, metavar="DIR", help="leave the dataset's lists alone; train on these with --pairs"
-    )
+    add("--out", type=Path, metavar="DIR", help="leave the dataset's lists alone; train on these with --pairs")
 
 
 def run(options: Namespace) -> None:

@@ -11,9 +11,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_net(parser)
     target = parser.add_mutually_exclusive_group(required=True)
     target.add_argument("--out", type=Path, metavar="DIR")
-    target.add_argument(
-        "--committed", action="store_true", help="regenerate the repository's prototxt/ instead"
-    )
+    target.add_argument("--committed", action="store_true", help="regenerate the repository's prototxt/ instead")
     parser.add_argument("--force", action="store_true", help="replace prototxts in --out that differ")
 
 

@@ -26,9 +26,7 @@ def at_least(kind: type[Number], least: float) -> Callable[[str], Number]:
 
 def one_gpu(text: str) -> int:
     if not text.isdigit():
-        raise ArgumentTypeError(
-            "takes one GPU's number: Caffe cannot spread a net with Python layers over several"
-        )
+        raise ArgumentTypeError("takes one GPU's number: Caffe cannot spread a net with Python layers over several")
     return int(text)
 
 
@@ -41,9 +39,7 @@ def add_engine(parser: ArgumentParser, gpu: bool = True) -> None:
 
 
 def add_landmarks(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--landmarks", type=Path, metavar="FILE", help="dlib's 5- or 68-point model, or D2C_LANDMARKS"
-    )
+    parser.add_argument("--landmarks", type=Path, metavar="FILE", help="dlib's 5- or 68-point model, or D2C_LANDMARKS")
 
 
 def add_net(parser: ArgumentParser) -> None:

@@ -37,9 +37,7 @@ def _cells(row: "Prediction", digits: int) -> list[object]:
 def _print_table(rows: Sequence["Prediction"]) -> None:
     table = [_COLUMNS, *(["" if cell is None else str(cell) for cell in _cells(row, 1)] for row in rows)]
     columns = [
-        [cell.ljust(max(map(len, cells))) for cell in cells]
-        for cells in zip(*table, strict=True)
-        if any(cells[1:])
+        [cell.ljust(max(map(len, cells))) for cell in cells] for cells in zip(*table, strict=True) if any(cells[1:])
     ]
     for line in zip(*columns, strict=True):
         print("  ".join(line).rstrip())
@@ -55,9 +53,7 @@ def run(options: Namespace) -> None:
     from d2c.models.predictor import NO_FACE, Predictor
 
     with Predictor(options.model, options.landmarks, options.engine, options.gpu) as predictor:
-        rows = list(
-            tqdm(predictor.stream(options.photos, options.aligned), unit=" faces", delay=2, disable=None)
-        )
+        rows = list(tqdm(predictor.stream(options.photos, options.aligned), unit=" faces", delay=2, disable=None))
     if options.json:
         print(json.dumps([asdict(row) for row in rows], indent=1))
     elif options.csv:

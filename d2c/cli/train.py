@@ -9,9 +9,7 @@ from d2c.errors import UserError
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_net(parser)
-    parser.add_argument(
-        "--solver", type=Path, metavar="FILE", help="run your own prototxts, as they are written"
-    )
+    parser.add_argument("--solver", type=Path, metavar="FILE", help="run your own prototxts, as they are written")
     parser.add_argument("--out", type=Path, required=True, metavar="RUN")
     add_engine(parser)
     parser.add_argument("--bf16", action="store_true", help="mixed precision, for --engine torch on a GPU")

@@ -20,6 +20,7 @@ from d2c.datasets.readers.tables import list_lines
 from d2c.datasets.records import Source, TableOptions
 from d2c.datasets.report import write_report
 from d2c.datasets.staging import staged
+from d2c.datasets.synthetic import write_synthetic_source
 from d2c.datasets.table import PARTS, Dataset, Face, Split, write_faces
 from d2c.errors import UserError
 from d2c.faces.framing import D2C_TEMPLATE, SIZES, Framing, measure_template
@@ -63,9 +64,7 @@ def _keep_listed(source: Source, paths: Sequence[Path]) -> list[set[str]]:
     for path, files in zip(paths, lists, strict=True):
         if len(files & known) <= len(files) / 2:
             example = f", such as {min(files - known)}" if files else ""
-            raise UserError(
-                f"{path}: the source lacks {len(files - known)} of its {len(files)} images{example}"
-            )
+            raise UserError(f"{path}: the source lacks {len(files - known)} of its {len(files)} images{example}")
     listed = set().union(*lists)
     source.skipped += [(file, "listed, but not in the source") for file in sorted(listed - known)]
     source.skipped += [(record.file, NOT_LISTED) for record in source.records if record.file not in listed]
@@ -73,9 +72,7 @@ def _keep_listed(source: Source, paths: Sequence[Path]) -> list[set[str]]:
     return lists
 
 
-def _refuse_mostly_unusable(
-    source: Source, usable: int, reasons: list[tuple[str, str]], allowed: bool
-) -> None:
+def _refuse_mostly_unusable(source: Source, usable: int, reasons: list[tuple[str, str]], allowed: bool) -> None:
     if usable and (allowed or usable >= len(reasons)):
         return
     if not reasons:
@@ -120,17 +117,13 @@ def _measured(cutter: Cutter, faces: list[Face], settings: BuildSettings) -> Fra
     return replace(cutter.framing, template=measure_template(sample, landmarks))
 
 
-def _write_splits(
-    folder: Path, faces: list[Face], splits: list[Split], fingerprint: str, size: int, seed: int
-) -> None:
+def _write_splits(folder: Path, faces: list[Face], splits: list[Split], fingerprint: str, size: int, seed: int) -> None:
     descriptions = [describe_split(split, faces, fingerprint) for split in splits]
     for split, description in zip(splits, descriptions, strict=True):
         write_split(folder / "splits" / split.name, split, description)
     default = splits[0]
     ages = np.array([faces[key].age for key in default.train])
-    write_pairs(
-        folder / "splits" / default.name / "pairs", default.train, ages, falling_gaps(ages), seed, fingerprint
-    )
+    write_pairs(folder / "splits" / default.name / "pairs", default.train, ages, falling_gaps(ages), seed, fingerprint)
     # For nets that read the LMDB through Caffe's own Data layer.
     mean = np.repeat(np.array(descriptions[0]["mean"], "<f4"), size * size)
     blob = BlobProto(num=1, channels=3, height=size, width=size, data=mean.tobytes())
@@ -151,12 +144,8 @@ def build_dataset(path: Path, out: Path, settings: BuildSettings) -> Dataset:
     lists = _keep_listed(source, settings.lists) if settings.lists else []
     # Absent files and foreign names are known at once; say so before hours of face detection.
     problems = [(file, reason) for file, reason in source.skipped if reason not in (NOT_LISTED, "no label")]
-    absent = [
-        (r.file, _NOT_FOUND) for r in source.records if not os.path.exists(os.path.join(source.root, r.file))
-    ]
-    _refuse_mostly_unusable(
-        source, len(source.records) - len(absent), problems + absent, settings.allow_missing
-    )
+    absent = [(r.file, _NOT_FOUND) for r in source.records if not os.path.exists(os.path.join(source.root, r.file))]
+    _refuse_mostly_unusable(source, len(source.records) - len(absent), problems + absent, settings.allow_missing)
     cutter = _choose_cutter(source, settings)
 
     with staged(out) as folder:
@@ -177,9 +166,7 @@ def build_dataset(path: Path, out: Path, settings: BuildSettings) -> Dataset:
                     )
                 )
         _refuse_mostly_unusable(source, len(faces), problems + failed, settings.allow_missing)
-        keys = [
-            np.array([key for key, face in enumerate(faces) if face.file in files], int) for files in lists
-        ]
+        keys = [np.array([key for key, face in enumerate(faces) if face.file in files], int) for files in lists]
         splits = make_splits(faces, protocol, keys, settings.seed)
         fingerprint = _fingerprint(faces, splits)
         skipped = source.skipped + failed
@@ -213,3 +200,8 @@ def build_dataset(path: Path, out: Path, settings: BuildSettings) -> Dataset:
 
 def _name(source: Source, path: Path) -> str:
     return path.resolve().stem[:60] if source.kind in ("table", "list", "folders") else source.kind
+
+
+def build_synthetic(folder: Path, count: int, profile: str = "small") -> Path:
+    labels = write_synthetic_source(folder / "synthetic_faces", count)
+    return build_dataset(labels, folder / "data", BuildSettings(profile=profile, aligned=True, synthetic=True)).folder

@@ -24,9 +24,7 @@ def _fill_exactly(counts: Array, room: Array, random: np.random.Generator) -> Ar
         LinearConstraint(np.tile(np.eye(len(kinds)), 2), ub=supply),
     ]
     gain = np.tile(kinds.sum(axis=1), 2)
-    solution = milp(
-        -gain, constraints=constraints, integrality=1, bounds=Bounds(0), options={"mip_rel_gap": 0}
-    )
+    solution = milp(-gain, constraints=constraints, integrality=1, bounds=Bounds(0), options={"mip_rel_gap": 0})
     subset = np.full(len(counts), 2)
     for kind, (first, second) in enumerate(solution.x.round().astype(int).reshape(2, -1).T):
         members = random.permutation(np.flatnonzero(kind_of.ravel() == kind))
@@ -35,9 +33,7 @@ def _fill_exactly(counts: Array, room: Array, random: np.random.Generator) -> Ar
     return subset
 
 
-def regenerate_subsets(
-    faces: Sequence[Face], groups: Array, random: np.random.Generator
-) -> tuple[Array, str]:
+def regenerate_subsets(faces: Sequence[Face], groups: Array, random: np.random.Generator) -> tuple[Array, str]:
     """Each face's subset (0, 1 or 2), and how near the result is to Table 1."""
     has_race = any(face.race for face in faces)
     table = TABLE_1 if has_race else {("", FEMALE): 2570, ("", MALE): 7960}
@@ -64,6 +60,4 @@ def regenerate_subsets(
     exact = all(counts[subset == side].sum(axis=0)[:-1].tolist() == list(table.values()) for side in (0, 1))
     if not exact:
         return subset[groups], "regenerated, short of Table 1's counts"
-    return subset[groups], "regenerated to Table 1's " + (
-        "counts" if has_race else "gender totals, without race"
-    )
+    return subset[groups], "regenerated to Table 1's " + ("counts" if has_race else "gender totals, without race")

@@ -154,7 +154,5 @@ def pack_faces(folder: Path, cutter: Cutter, records: list[Record]) -> list[Outc
                     items, journalled = [], len(outcomes)
                 progress.update()
     except lmdb.Error as error:
-        raise UserError(
-            f"could not write {folder / 'lmdb'} ({error}). Free some space and run this again."
-        ) from error
+        raise UserError(f"could not write {folder / 'lmdb'} ({error}). Free some space and run this again.") from error
     return outcomes

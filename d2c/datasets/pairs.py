@@ -44,9 +44,7 @@ def draw_round(ages: Array, gap: int, random: np.random.Generator) -> Array:
         pairs = pairs.take(random.permutation(count), axis=1)
         pairs = np.where(random.random(count) < 0.5, pairs, pairs[::-1])
         (a, b), (c, d) = pairs[:, :half], pairs[:, half : 2 * half]
-        allowed = (
-            (np.abs(ages[a] - ages[d]) >= gap) & (np.abs(ages[c] - ages[b]) >= gap) & (a != d) & (c != b)
-        )
+        allowed = (np.abs(ages[a] - ages[d]) >= gap) & (np.abs(ages[c] - ages[b]) >= gap) & (a != d) & (c != b)
         b[:], d[:] = np.where(allowed, d, b), np.where(allowed, b, d)
     return pairs.T
 
@@ -58,14 +56,10 @@ def _format(keys: Array, ages: Array, pairs: Array) -> bytes:
         for form, column in (("{:08d} ", keys), (" {:3d}", ages))
     )
     ends = np.full((len(pairs), 1), ord("\n"), np.uint8)
-    return np.hstack(
-        [text[pairs].reshape(len(pairs), -1) for text in (key_text, age_text)] + [ends]
-    ).tobytes()
+    return np.hstack([text[pairs].reshape(len(pairs), -1) for text in (key_text, age_text)] + [ends]).tobytes()
 
 
-def write_pairs(
-    folder: Path, keys: Array, ages: Array, gaps: Sequence[int], seed: int, fingerprint: str
-) -> None:
+def write_pairs(folder: Path, keys: Array, ages: Array, gaps: Sequence[int], seed: int, fingerprint: str) -> None:
     """One file per stage for the faces `keys`, whose ages are `ages`."""
     if not gaps or list(gaps) != sorted(set(gaps), reverse=True) or gaps[-1] < 0:
         raise UserError(f"gaps must fall from stage to stage and stay at or above 0, not {list(gaps)}")
@@ -81,9 +75,7 @@ def write_pairs(
         rounds = int(np.clip(round(2 * wanted / len(keys)), 1, _MOST_ROUNDS))
         random = np.random.default_rng([seed, stage])
         pairs = np.concatenate([draw_round(ages, gap, random) for _ in range(rounds)])
-        header = (
-            f"# Stage {stage + 1} of {len(gaps)}: ages {gap} or more years apart\n# key_a key_b age_a age_b\n"
-        )
+        header = f"# Stage {stage + 1} of {len(gaps)}: ages {gap} or more years apart\n# key_a key_b age_a age_b\n"
         write_file(Path(stage_path(str(folder), stage)), header.encode() + _format(keys, ages, pairs))
     stale = len(gaps)
     while (left := Path(stage_path(str(folder), stale))).exists():

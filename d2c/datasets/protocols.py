@@ -42,9 +42,7 @@ class Splitter:
         chosen: Array = keys[np.isin(self.groups[keys], groups[order[: min(taken, len(groups) - 1)]])]
         return chosen
 
-    def split(
-        self, name: str, description: str, train: Array, test: Array, validation: Array | None = None
-    ) -> Split:
+    def split(self, name: str, description: str, train: Array, test: Array, validation: Array | None = None) -> Split:
         if validation is None or not len(validation):
             # Given lists may overlap. What validation chooses must not rest on copies of test faces.
             clean = train[~np.isin(self.groups[train], self.groups[test])]
@@ -107,26 +105,18 @@ class Splitter:
     def from_source(self, name: str) -> list[Split]:
         """The parts or folds that the source itself assigns."""
         parts = np.array([face.part for face in self.faces])
-        folds = sorted(
-            {str(part) for part in parts if part.startswith("fold")}, key=lambda part: int(part[4:])
-        )
+        folds = sorted({str(part) for part in parts if part.startswith("fold")}, key=lambda part: int(part[4:]))
         if folds:
             return [self._leave_out(fold, f"{fold} as given", self.keys[parts == fold]) for fold in folds]
         train, validation, test = (self.keys[parts == part] for part in ("train", "validation", "test"))
         if not len(train) or not len(test):
-            needs = (
-                "imdb.mat and wiki.mat"
-                if name == "imdb-wiki"
-                else "lists, or a split column with train and test"
-            )
+            needs = "imdb.mat and wiki.mat" if name == "imdb-wiki" else "lists, or a split column with train and test"
             raise UserError(f"protocol {name} needs {needs}")
         description = "train on IMDB, test on WIKI" if name == "imdb-wiki" else "the source's own split"
         return [self.split(name, description, train, test, validation)]
 
 
-def make_splits(
-    faces: Sequence[Face], protocol: str, lists: Sequence[Array] = (), seed: int = 0
-) -> list[Split]:
+def make_splits(faces: Sequence[Face], protocol: str, lists: Sequence[Array] = (), seed: int = 0) -> list[Split]:
     """`lists` are the user's: training and test keys, or MORPH II's S1, S2 and S3."""
     splitter = Splitter(faces, seed)
     if protocol == "morph":

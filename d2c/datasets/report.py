@@ -28,9 +28,7 @@ def summary(dataset: Dataset, skipped: Sequence[tuple[str, str]]) -> list[str]:
     lines += [f"skipped {count:,}: {why}" for why, count in Counter(why for _, why in skipped).most_common()]
     if groups := identical_groups(dataset.faces):
         conflicts = sum(len({face.age for face in group}) > 1 for group in groups)
-        lines.append(
-            f"{len(groups):,} groups of identical images, {conflicts:,} of them with conflicting ages"
-        )
+        lines.append(f"{len(groups):,} groups of identical images, {conflicts:,} of them with conflicting ages")
     for name in about["splits"][:_SPLITS_PRINTED]:
         split = read_stored(dataset.split_folder(name), "split.json")
         counts = ", ".join(f"{count:,} {part}" for part, count in split["counts"].items())
@@ -43,9 +41,7 @@ def summary(dataset: Dataset, skipped: Sequence[tuple[str, str]]) -> list[str]:
     if len(about["splits"]) > _SPLITS_PRINTED:
         lines.append(f"and further splits, up to {about['splits'][-1]}")
     if about["framing"]["crop"] == "aligned" and not about["framing"]["template"] and not about["synthetic"]:
-        lines.append(
-            "eye positions unknown: models will take only faces cut the same way (predict --aligned)"
-        )
+        lines.append("eye positions unknown: models will take only faces cut the same way (predict --aligned)")
     return lines
 
 
@@ -70,9 +66,7 @@ def write_report(dataset: Dataset, cutter: Cutter, skipped: Sequence[tuple[str, 
         summary=summary(dataset, skipped),
         histograms=histograms,
         sheet=sheet,
-        conflicts=[
-            group for group in identical_groups(dataset.faces) if len({face.age for face in group}) > 1
-        ],
+        conflicts=[group for group in identical_groups(dataset.faces) if len({face.age for face in group}) > 1],
         skipped=skipped,
     )
     write_file(dataset.folder / "report.html", page)

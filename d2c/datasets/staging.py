@@ -36,9 +36,7 @@ def _retire(old: Path, new: Path) -> None:
 def staged(out: Path) -> Iterator[Path]:
     """Yield the folder to build in. After a crash it is still there, for the build to resume."""
     out = out.resolve()
-    building, replaced, lock = (
-        out.with_name(f".{out.name}.{word}") for word in ("building", "replaced", "lock")
-    )
+    building, replaced, lock = (out.with_name(f".{out.name}.{word}") for word in ("building", "replaced", "lock"))
     out.parent.mkdir(parents=True, exist_ok=True)
     with exclusively(lock, out):
         if replaced.exists():  # an earlier build died while changing places
@@ -46,9 +44,7 @@ def staged(out: Path) -> Iterator[Path]:
         if out.exists() and not (out / "dataset.json").exists() and (out.is_file() or any(out.iterdir())):
             raise UserError(f"{out} exists and is not a dataset; choose a new or empty folder for --out")
         if out in (Path.cwd(), *Path.cwd().parents):
-            raise UserError(
-                f"{out} holds the working folder and cannot be replaced; run this from outside it"
-            )
+            raise UserError(f"{out} holds the working folder and cannot be replaced; run this from outside it")
         building.mkdir(exist_ok=True)
         yield building
         if out.exists():

@@ -97,9 +97,7 @@ def find_faces(photo: Array, every: bool = False, retry: bool = True) -> list[De
     for side in _SIDES:
         view, to_photo = _scaled(grey, side)
         for face in _scan(view, to_photo):
-            if all(
-                np.hypot(*(face.centre - known.centre)) > max(known.width, face.width) / 2 for known in faces
-            ):
+            if all(np.hypot(*(face.centre - known.centre)) > max(known.width, face.width) / 2 for known in faces):
                 faces.append(face)
         faces.sort(key=lambda face: -face.width)
         settled = faces and not every and faces[0].width / to_photo[0, 0] * RIVAL_WIDTH >= _SMALLEST_FOUND

@@ -23,11 +23,7 @@ def annotate(predictions: Sequence[Prediction], folder: Path) -> None:
             corner, line = (max(left, 0) + 2, max(top - 6, round(26 * scale))), max(1, round(2 * scale))
             cv2.rectangle(photo, (left, top), (right, bottom), _GREEN, line)
             for colour, thickness in ((_BLACK, line + 2), (_GREEN, line)):
-                cv2.putText(
-                    photo, label, corner, cv2.FONT_HERSHEY_SIMPLEX, scale, colour, thickness, cv2.LINE_AA
-                )
+                cv2.putText(photo, label, corner, cv2.FONT_HERSHEY_SIMPLEX, scale, colour, thickness, cv2.LINE_AA)
         # Never over an existing file: it could be the user's own, or a namesake from another folder.
         names = (folder / f"{Path(file).stem}_ages{n or ''}.jpg" for n in count())
-        write_file(
-            next(name for name in names if not name.exists()), cv2.imencode(".jpg", photo)[1].tobytes()
-        )
+        write_file(next(name for name in names if not name.exists()), cv2.imencode(".jpg", photo)[1].tobytes())

@@ -1,9 +1,9 @@
 """Scores in words: the summary that `evaluate` prints, and the model card."""
 
-import re
 from typing import Any
 
 from d2c.models.model import Model
+from d2c.pages import markdown_text
 
 _RESEARCH_ONLY = "for non-commercial research only, and so is a model trained on it"
 _DATA_TERMS = {
@@ -33,12 +33,8 @@ def summary(scores: dict[str, Any]) -> list[str]:
     if scores["leaked"] is None:
         lines.append("overlap with the training faces is unknown, as their dataset is not at hand")
     elif scores["leaked"]:
-        without = (
-            f"; without them MAE {scores['mae_without_leaked']:.2f}" if "mae_without_leaked" in scores else ""
-        )
-        lines.append(
-            f"{scores['leaked']:,} of these faces share an image or subject with the training side{without}"
-        )
+        without = f"; without them MAE {scores['mae_without_leaked']:.2f}" if "mae_without_leaked" in scores else ""
+        lines.append(f"{scores['leaked']:,} of these faces share an image or subject with the training side{without}")
     if "gender_accuracy" in scores:
         lines.append(
             f"gender accuracy {scores['gender_accuracy']:.1f}%; a constant guess has {scores['majority_accuracy']:.1f}%"
@@ -48,18 +44,13 @@ def summary(scores: dict[str, Any]) -> list[str]:
     for group in ("age", "gender", "race"):
         if cells := scores.get(f"by_{group}"):
             lines.append(
-                f"MAE by {group}: "
-                + ", ".join(f"{n} {c['mae']:.2f} ({c['count']})" for n, c in cells.items())
+                f"MAE by {group}: " + ", ".join(f"{n} {c['mae']:.2f} ({c['count']})" for n, c in cells.items())
             )
     if scores.get("predicts_constant"):
         lines.append("THIS MODEL PREDICTS A CONSTANT. Train it for longer, or at another rate.")
     if scores["synthetic"]:
         lines.append("These faces are synthetic: the scores say nothing about real ones.")
     return lines
-
-
-def markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*\[\]<>|&]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(text.split()))
 
 
 def model_card(model: Model, scores: dict[str, Any]) -> str:

@@ -38,16 +38,11 @@ class Estimator:
         if self.spec.flip_average:
             images = np.concatenate([images, images[..., ::-1]])
         views = len(images) // len(faces)
-        return {
-            name: out.reshape(views, len(faces), -1).mean(axis=0)
-            for name, out in self.forward(images).items()
-        }
+        return {name: out.reshape(views, len(faces), -1).mean(axis=0) for name, out in self.forward(images).items()}
 
     def estimate(self, faces: Sequence[Array]) -> Estimates:
         batches = [self._outputs(faces[start : start + BATCH]) for start in range(0, len(faces), BATCH)]
-        out = {
-            name: np.concatenate([batch[name] for batch in batches]).astype(np.float64) for name in batches[0]
-        }
+        out = {name: np.concatenate([batch[name] for batch in batches]).astype(np.float64) for name in batches[0]}
         expected = None
         if "age_prob" in out:
             expected = out["age_prob"] @ (self.about["ages"][0] + np.arange(out["age_prob"].shape[1]))

@@ -30,9 +30,7 @@ class Evaluation:
     folder: Path
 
 
-def find_interval(
-    model: Model, estimator: Estimator | None = None, own: Dataset | None = None
-) -> Interval | None:
+def find_interval(model: Model, estimator: Estimator | None = None, own: Dataset | None = None) -> Interval | None:
     """Calibrated once, on the validation faces that the run held out."""
     path, status = model.results / "interval.json", model.weights.stat()
     # Plain `caffe train` writes a new model over an old one of the same name.
@@ -87,9 +85,7 @@ def evaluate(
 ) -> Evaluation:
     dataset = Dataset(data) if data else model.own_dataset()
     if dataset is None:
-        raise UserError(
-            f"the dataset of {model.weights} is no longer in {model.about['data']}; name one with --data"
-        )
+        raise UserError(f"the dataset of {model.weights} is no longer in {model.about['data']}; name one with --data")
     own = dataset if model.is_own(dataset) else model.own_dataset()
     if dataset.description["framing"]["crop"] != model.about["dataset"]["framing"]["crop"]:
         crop = model.about["dataset"]["framing"]["crop"]
@@ -121,9 +117,7 @@ def evaluate(
         scores["interval_coverage"] = float(100 * ((low <= ages) & (ages <= high)).mean())
     is_main = model.is_own(dataset) and (split_name, part) == (model.about["split"]["name"], "test")
     folder = model.results if is_main else model.results / f"on-{dataset.fingerprint[:8]}-{split_name}-{part}"
-    return Evaluation(
-        scores, keys, faces, estimates, np.zeros(len(faces), bool) if leaked is None else leaked, folder
-    )
+    return Evaluation(scores, keys, faces, estimates, np.zeros(len(faces), bool) if leaked is None else leaked, folder)
 
 
 def write_evaluation(evaluation: Evaluation, model: Model) -> None:

@@ -66,6 +66,4 @@ def export_onnx(model: Model, out: Path) -> None:
         scratch.write_bytes(exported.SerializeToString())
         actual = Estimator(OnnxForward(scratch), about).forward(images)
         if not all(np.allclose(actual[name].ravel(), outputs[name].ravel(), 1e-3, 1e-2) for name in outputs):
-            raise UserError(
-                f"the export of {model.weights} does not give the model's own outputs; nothing was written"
-            )
+            raise UserError(f"the export of {model.weights} does not give the model's own outputs; nothing was written")

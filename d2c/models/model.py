@@ -28,9 +28,7 @@ def _latest_in(folder: Path) -> Path:
     if not models:
         raise UserError(f"{folder} has no snapshot yet")
     if len(prefixes := sorted({str(path).rpartition("_iter_")[0] for path in models})) > 1:
-        raise UserError(
-            f"{folder} holds several runs ({', '.join(prefixes[:3])}); name one's folder or caffemodel"
-        )
+        raise UserError(f"{folder} holds several runs ({', '.join(prefixes[:3])}); name one's folder or caffemodel")
     # Caffe starts the solverstate only once the caffemodel is complete.
     return ([path for path in models if path.with_suffix(".solverstate").exists()] or models)[-1]
 
@@ -47,9 +45,7 @@ def find_weights(path: Path) -> Path:
         return path / str(record["model"])
     best = Curves(path).best_iteration() if record.get("keep_best") else None
     return (
-        Snapshots(path).model(best)
-        if best and Snapshots(path).model(best).exists()
-        else _latest_in(path / "snapshots")
+        Snapshots(path).model(best) if best and Snapshots(path).model(best).exists() else _latest_in(path / "snapshots")
     )
 
 
@@ -64,17 +60,11 @@ class Model:
         # Scores and the calibration go in the run's folder, or beside a lone or earlier snapshot.
         is_final = home / self.record.get("model", "") == self.weights.absolute()
         self.results = home if is_final else self.weights.with_suffix(".results")
-        self.layer_folders = (
-            (Path(self.record.get("layers", home)),) if self.record else (self.weights.parent,)
-        )
+        self.layer_folders = (Path(self.record.get("layers", home)),) if self.record else (self.weights.parent,)
         trained = read_binary(self.weights, NetParameter)
-        data = next(
-            (layer for layer in trained.layer if is_python(layer, "PairData") and len(layer.blobs) == 2), None
-        )
+        data = next((layer for layer in trained.layer if is_python(layer, "PairData") and len(layer.blobs) == 2), None)
         if data is None:
-            raise UserError(
-                f"{self.weights} was not trained with the PairData layer, so its input is unknown"
-            )
+            raise UserError(f"{self.weights} was not trained with the PairData layer, so its input is unknown")
         self.about = decode_provenance(to_array(data.blobs[1]), self.weights)
         self.net = deploy_net(trained, self.about["input"]["crop"])
         self.outputs = outputs_of(self.net)
@@ -92,11 +82,7 @@ class Model:
     def own_dataset(self) -> Dataset | None:
         """The dataset that it was trained on, if that is still in its place."""
         for folder in (self.record.get("data"), self.about["data"]):
-            if (
-                folder
-                and Path(folder, "dataset.json").exists()
-                and self.is_own(dataset := Dataset(Path(folder)))
-            ):
+            if folder and Path(folder, "dataset.json").exists() and self.is_own(dataset := Dataset(Path(folder))):
                 return dataset
         return None
 

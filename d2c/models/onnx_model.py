@@ -23,9 +23,7 @@ class OnnxForward:
             self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no base class
             raise UserError(f"{path} is not a whole ONNX model ({error})") from error
-        self.about = parse_stored(
-            self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, ""), path
-        )
+        self.about = parse_stored(self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, ""), path)
         self.outputs = [output.name for output in self.session.get_outputs()]
 
     def __call__(self, images: Array) -> dict[str, Array]:

@@ -67,15 +67,12 @@ class Predictor:
         except UnusableImageError as reason:
             return [(Prediction(file, error=str(reason)), None)]
         if aligned:
-            return [
-                (Prediction(file, [0, 0, photo.shape[1], photo.shape[0]]), whole_image(photo, framing.size))
-            ]
+            return [(Prediction(file, [0, 0, photo.shape[1], photo.shape[0]]), whole_image(photo, framing.size))]
         if framing.template and self._landmark_model is None:
             self._landmark_model = find_landmark_model(self._landmarks)
         found = find_faces(photo, every=True)
         faces: list[tuple[Prediction, Array | None]] = [
-            (Prediction(file, face.box), cut_face(photo, face, framing, self._landmark_model))
-            for face in found
+            (Prediction(file, face.box), cut_face(photo, face, framing, self._landmark_model)) for face in found
         ]
         return faces or [(Prediction(file, error=NO_FACE), None)]
 
@@ -92,9 +89,7 @@ class Predictor:
                     low, high = self._interval.bounds(estimates.age[index])
                     predictions[row] = replace(predictions[row], age_low=float(low), age_high=float(high))
             if estimates.female is not None:
-                predictions[row] = replace(
-                    predictions[row], gender=GENDERS[int(estimates.female[index] >= 0.5)]
-                )
+                predictions[row] = replace(predictions[row], gender=GENDERS[int(estimates.female[index] >= 0.5)])
         return predictions
 
     def stream(self, photos: Iterable[str | Path], aligned: bool = False) -> Iterator[Prediction]:

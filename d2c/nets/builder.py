@@ -32,9 +32,7 @@ class Net:
         yield
         self._phase = None
 
-    def add(
-        self, kind: str, name: str, bottoms: Sequence[str], tops: Sequence[str] = (), **fields: Any
-    ) -> str:
+    def add(self, kind: str, name: str, bottoms: Sequence[str], tops: Sequence[str] = (), **fields: Any) -> str:
         """Any Caffe layer; `fields` are those of LayerParameter, with dicts for messages."""
         tops = tops or [name]
         layer = self.proto.layer.add(name=name, type=kind, bottom=bottoms, top=tops, **fields)

@@ -90,9 +90,7 @@ class Design:
 
     def _data_layers(self, net: Net, task: Task) -> None:
         spec = self.trunk.input._replace(flip_average=self.recipe.flip_average)
-        shared: dict[str, Any] = {"data": self.facts.data} | (
-            {"lists": self.facts.lists} if self.facts.lists else {}
-        )
+        shared: dict[str, Any] = {"data": self.facts.data} | ({"lists": self.facts.lists} if self.facts.lists else {})
         shared |= {
             "ages": [task.youngest, task.oldest],
             "input": {k: v for k, v in spec._asdict().items() if v},
@@ -123,21 +121,14 @@ class Design:
         ages = (self.facts.youngest, self.facts.oldest)
         if self.head.recipe == "ito":
             ages = (0, max(_ITO_OLDEST, self.facts.oldest))
-        weights = {
-            n: usual if (given := getattr(self.settings, n)) is None else given
-            for n, usual in _WEIGHTS.items()
-        }
+        weights = {n: usual if (given := getattr(self.settings, n)) is None else given for n, usual in _WEIGHTS.items()}
         task = Task(*ages, **weights, rank_stop=self.patience, has_gender=self.facts.has_gender)
-        net = Net(
-            f"{Path(self.settings.net).stem} on {self.trunk_name}", self.trunk.input.crop, self.trunk.msra
-        )
+        net = Net(f"{Path(self.settings.net).stem} on {self.trunk_name}", self.trunk.input.crop, self.trunk.msra)
         self._data_layers(net, task)
         try:
             self.head.build(net, self.trunk.build(net), task)
         except Exception as error:
-            raise UserError(
-                f"net {self.settings.net} failed to build: {type(error).__name__}: {error}"
-            ) from error
+            raise UserError(f"net {self.settings.net} failed to build: {type(error).__name__}: {error}") from error
         if not outputs_of(net.proto):
             raise UserError(f"net {self.settings.net} must give a blob named `age` or `gender`")
         if "age" in outputs_of(net.proto):

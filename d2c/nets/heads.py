@@ -34,9 +34,7 @@ def _label(net: Net, task: Task) -> str:
 
 
 def _cumulative_signal(net: Net, label: str, task: Task) -> str:
-    return net.python(
-        "python_layers.cumulative_signal.CumulativeSignal", "signal", [label], {"size": task.age_count}
-    )
+    return net.python("python_layers.cumulative_signal.CumulativeSignal", "signal", [label], {"size": task.age_count})
 
 
 def _regress(net: Net, name: str, x: str, task: Task) -> None:
@@ -111,9 +109,7 @@ def clc(net: Net, features: Features, task: Task) -> None:
 
 def ldl(net: Net, features: Features, task: Task) -> None:
     settings = {"size": task.age_count, "sigma": 2}
-    target = net.python(
-        "python_layers.label_distribution.LabelDistribution", "target", [_label(net, task)], settings
-    )
+    target = net.python("python_layers.label_distribution.LabelDistribution", "target", [_label(net, task)], settings)
     net.python(
         "python_layers.kl_loss.KLLoss",
         "age_loss",
@@ -130,9 +126,7 @@ def gender_cls(net: Net, features: Features, task: Task, weight: float = 1) -> N
     logits = net.output("gender_output", features.last, 2)
     net.add("Softmax", "gender", [logits])
     ignore = {"ignore_label": UNKNOWN_GENDER}
-    net.add(
-        "SoftmaxWithLoss", "gender_loss", [logits, "true_gender"], loss_weight=[weight], loss_param=ignore
-    )
+    net.add("SoftmaxWithLoss", "gender_loss", [logits, "true_gender"], loss_weight=[weight], loss_param=ignore)
 
 
 def gender_reg(net: Net, features: Features, task: Task) -> None:

@@ -16,6 +16,7 @@ class Recipe:
     jitter: bool = False
     flip_average: bool = False
     drop_on_plateau: bool = False
+    drop_by: tuple[float, ...] = ()  # shares of the cap at which the rate drops even without a plateau
     keep_best: bool = False
 
 
@@ -60,7 +61,8 @@ _BEST = Recipe(
 )
 
 RECIPES = {
-    "d2c": {"paper": _D2C, "small": replace(_D2C, batch=64, max_iter=3000, window=100)},
+    # A small run meets its cap before its plateaus, and would otherwise end at a rate too noisy to compare nets.
+    "d2c": {"paper": _D2C, "small": replace(_D2C, batch=64, max_iter=3000, window=100, drop_by=(0.8, 0.95))},
     "ito": {"paper": _ITO, "small": replace(_ITO, batch=64, epochs=10)},
     "best": {"paper": _BEST, "small": _BEST},
 }

@@ -56,9 +56,7 @@ def vgg16(net: Net, width: int, hidden: int) -> Features:
     return Features(net.hidden("fc7", net.hidden("fc6", x, hidden), hidden), tap, hidden)
 
 
-def resnet(
-    net: Net, blocks: tuple[int, ...], width: int, hidden: int, bottleneck: bool, timm: bool
-) -> Features:
+def resnet(net: Net, blocks: tuple[int, ...], width: int, hidden: int, bottleneck: bool, timm: bool) -> Features:
     """He et al.'s layout, or timm's, which pads the pool and strides in the 3x3. Layers have timm's names."""
 
     def conv_norm(conv: str, norm: str, x: str, width: int, kernel: int, stride: int, gain: float = 1) -> str:
@@ -95,9 +93,7 @@ def wrn16(net: Net, widen: int, hidden: int) -> Features:
         for block in range(2):
             name, stride = f"stage{stage + 1}.{block}", 2 if stage and not block else 1
             active = net.relu(net.batch_norm(f"{name}.bn1", x))
-            y = net.relu(
-                net.batch_norm(f"{name}.bn2", net.conv(f"{name}.conv1", active, width, 3, stride, bias=None))
-            )
+            y = net.relu(net.batch_norm(f"{name}.bn2", net.conv(f"{name}.conv1", active, width, 3, stride, bias=None)))
             y = net.conv(f"{name}.conv2", y, width, 3, bias=None)
             if not block:
                 x = net.conv(f"{name}.shortcut", active, width, 1, stride, bias=None)
@@ -114,9 +110,7 @@ def _pretrained(name: str, blocks: tuple[int, ...], bottleneck: bool) -> dict[st
     build = partial(resnet, blocks=blocks, width=64, hidden=256, bottleneck=bottleneck, timm=True)
     mean, std = (103.53, 116.28, 123.675), (57.375, 57.12, 58.395)  # ImageNet's, BGR on 0..255
     return {
-        profile: Trunk(
-            build, InputSpec(size, crop, False, mean, std), 0.001, pretrained=f"timm/{name}.a1_in1k"
-        )
+        profile: Trunk(build, InputSpec(size, crop, False, mean, std), 0.001, pretrained=f"timm/{name}.a1_in1k")
         for profile, size, crop in (("paper", 120, 110), ("small", 72, 62))
     }
 

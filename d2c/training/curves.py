@@ -52,9 +52,7 @@ class Curves:
     def means(self, name: str, window: int) -> list[tuple[int, float]]:
         """(end, mean) of an output over each whole window."""
         values = [step.outputs[name] for step in self.steps if name in step.outputs]
-        return [
-            (end, sum(values[end - window : end]) / window) for end in range(window, len(values) + 1, window)
-        ]
+        return [(end, sum(values[end - window : end]) / window) for end in range(window, len(values) + 1, window)]
 
     def best_iteration(self) -> int | None:
         return min(self.validations, key=lambda at: (self.validations[at]["loss"], at), default=None)
@@ -67,9 +65,7 @@ class Curves:
         window = max(1, len(self.steps) // 100)
         for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
             axes.plot(*zip(*self.means(name, window), strict=True), label="training")
-            if points := [
-                (at, point[name]) for at, point in sorted(self.validations.items()) if name in point
-            ]:
+            if points := [(at, point[name]) for at, point in sorted(self.validations.items()) if name in point]:
                 axes.plot(*zip(*points, strict=True), ".-", label="validation")
             axes.set(title=name, xlabel="iteration")
         figure.axes[0].legend()

@@ -27,6 +27,10 @@ from d2c.training.snapshots import Snapshots
 from python_layers.stopping import Patience
 
 
+class DivergedError(UserError):
+    """A loss is no longer finite."""
+
+
 class Driver:
     def __init__(self, run: Run, engine: Engine, quiet: bool = False) -> None:
         self.run, self.engine, self.quiet = run, engine, quiet
@@ -39,7 +43,7 @@ class Driver:
         if not record.get("plateau"):
             return Schedule(tuple(self.solver.stepvalue), record["max_iter"])
         return plateau_schedule(
-            self.curves, Patience(**record["plateau"]), record["max_iter"], record["constant_mae"]
+            self.curves, Patience(**record["plateau"]), record["max_iter"], record["constant_mae"], record["drop_by"]
         )
 
     def _best(self) -> int | None:
@@ -97,15 +101,13 @@ class Driver:
                         return
                     continue
                 if broken := [name for name, value in event.outputs.items() if not math.isfinite(value)]:
-                    raise UserError(
+                    raise DivergedError(
                         f"training diverged: {broken[-1]} is {event.outputs[broken[-1]]} at iteration {event.iteration}. "
                         "The rate is likely too high for this net; start a new run with a lower one (--rate)."
                     )
                 self.curves.add(event)
                 if isinstance(event, Step):
-                    bar.set_postfix_str(
-                        f"loss {event.outputs['loss']:.3f}, rate {event.rate:.2g}", refresh=False
-                    )
+                    bar.set_postfix_str(f"loss {event.outputs['loss']:.3f}, rate {event.rate:.2g}", refresh=False)
                     bar.update()
 
     @contextmanager
@@ -114,9 +116,7 @@ class Driver:
             self.interrupted = True
             self.engine.interrupt()
 
-        numbers = (
-            (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        )
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         before = [signal.signal(number, stop) for number in numbers]
         try:
             yield

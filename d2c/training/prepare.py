@@ -53,9 +53,7 @@ class Preparation:
     def _choose_faces(self) -> Split:
         split = self.dataset.split(self.settings.split)
         if self.settings.whole:
-            split = replace(
-                split, train=np.union1d(split.train, split.validation), validation=split.validation[:0]
-            )
+            split = replace(split, train=np.union1d(split.train, split.validation), validation=split.validation[:0])
         if find_head(self.settings.net.net).gender == "only":
             known = np.array([bool(face.gender) for face in self.dataset.faces])
             split = replace(
@@ -81,17 +79,13 @@ class Preparation:
         fingerprint = self.dataset.fingerprint
         write_split(folder, self.split, describe_split(self.split, self.dataset.faces, fingerprint))
         if self.settings.pairs is None:
-            write_pairs(
-                folder / "pairs", self.split.train, self.ages, self.gaps, self.settings.net.seed, fingerprint
-            )
+            write_pairs(folder / "pairs", self.split.train, self.ages, self.gaps, self.settings.net.seed, fingerprint)
             return
         (folder / "pairs").mkdir(exist_ok=True)
         for stage in range(len(self.gaps)):
             path = stage_path(str(self.settings.pairs), stage)
             if len(foreign := np.setdiff1d(read_keys(path, 2), self.split.train)):
-                raise UserError(
-                    f"{path} names key {foreign[0]}, which is no training face of split {self.split.name}"
-                )
+                raise UserError(f"{path} names key {foreign[0]}, which is no training face of split {self.split.name}")
             shutil.copyfile(path, stage_path(str(folder / "pairs"), stage))
         shutil.copyfile(self.settings.pairs / "pairs.json", folder / "pairs" / "pairs.json")
 

@@ -57,12 +57,8 @@ def _claimed(folder: Path, settings: dict[str, Any]) -> Iterator[Run]:
         if changed := [
             name for name in sorted(before.keys() | settings.keys()) if before.get(name) != settings.get(name)
         ]:
-            differences = "; ".join(
-                f"{name} was {before.get(name)}, now {settings.get(name)}" for name in changed
-            )
-            raise UserError(
-                f"{folder} holds another run ({differences}). Use the same settings or a new --out."
-            )
+            differences = "; ".join(f"{name} was {before.get(name)}, now {settings.get(name)}" for name in changed)
+            raise UserError(f"{folder} holds another run ({differences}). Use the same settings or a new --out.")
         yield run
 
 
@@ -98,6 +94,7 @@ def open_generated(folder: Path, preparation: Preparation) -> Iterator[Run]:
                 data=design.facts.data,
                 window=design.window,
                 plateau=design.patience._asdict() if design.recipe.drop_on_plateau else None,
+                drop_by=[int(share * design.max_iter) for share in design.recipe.drop_by],
                 max_iter=design.max_iter,
                 keep_best=design.recipe.keep_best,
                 constant_mae=float(np.abs(ages - np.median(ages)).mean()),
@@ -122,11 +119,7 @@ def open_edited(folder: Path, solver_path: Path, weights: Path | None = None) ->
         raise UserError(f"{solver_path} needs a max_iter")
     net_path = home / solver.net
     net = read_net(net_path)
-    data = [
-        str(home / layer_settings(layer).get("data", ""))
-        for layer in net.layer
-        if is_python(layer, "PairData")
-    ]
+    data = [str(home / layer_settings(layer).get("data", "")) for layer in net.layer if is_python(layer, "PairData")]
     settings = {
         "solver file": _digest(solver_path),
         "net file": _digest(net_path),
@@ -140,8 +133,6 @@ def open_edited(folder: Path, solver_path: Path, weights: Path | None = None) ->
             write_file(run.folder / "solver.prototxt", format_prototxt(solver, f"Run this from {home}"))
             if weights:
                 write_start_weights(weights, net, run.folder)
-            run.update(
-                prepared=True, d2c=version("d2c"), max_iter=solver.max_iter, start=weights and weights.name
-            )
+            run.update(prepared=True, d2c=version("d2c"), max_iter=solver.max_iter, start=weights and weights.name)
         run.update(home=str(home), layers=str(solver_path.absolute().parent))
         yield run

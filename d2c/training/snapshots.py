@@ -48,9 +48,7 @@ class Snapshots:
 
     def resume_point(self, at_most: int) -> int:
         """The latest whole snapshot, or 0. Later ones are deleted."""
-        candidates = sorted(
-            {iteration for iteration, _ in self._files() if iteration <= at_most}, reverse=True
-        )
+        candidates = sorted({iteration for iteration, _ in self._files() if iteration <= at_most}, reverse=True)
         start = next(filter(self.is_whole, candidates), 0)
         for iteration, path in self._files():
             if iteration > start or not start:

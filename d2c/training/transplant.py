@@ -27,16 +27,12 @@ def transplant(source: Path, net: Message, target: Path) -> tuple[list[str], lis
         if blobs and width:
             blobs = [blobs[0], *(bias.ravel() for bias in blobs[1:])]
         # Another age range changes the cumulative layer's width, and with it the next layer's input.
-        resized = (
-            blobs is not None and width and (len(blobs[0]) != width or refitted.intersection(layer.bottom))
-        )
+        resized = blobs is not None and width and (len(blobs[0]) != width or refitted.intersection(layer.bottom))
         if blobs and not resized:
             loaded[layer.name] = blobs
         elif layer.type in _LEARNABLE:
             fresh.append(layer.name)
-        if (blobs and width and len(blobs[0]) != width) or (
-            not width and refitted.intersection(layer.bottom)
-        ):
+        if (blobs and width and len(blobs[0]) != width) or (not width and refitted.intersection(layer.bottom)):
             refitted.update(layer.top)
     if not loaded:
         raise UserError(f"no layer of {source} has the name and width of one in this net")

@@ -63,14 +63,10 @@ def read_source(path: Path, kind: str | None = None, options: TableOptions | Non
     for needed in (path, root):
         if not needed.exists():
             raise UserError(f"{needed} does not exist")
-    nearby = (
-        [path] if path.is_file() else sorted(p for p in path.iterdir() if not p.name.startswith((".", "~$")))
-    )
+    nearby = [path] if path.is_file() else sorted(p for p in path.iterdir() if not p.name.startswith((".", "~$")))
 
     mats = [p for p in nearby if p.name.lower() in ("imdb.mat", "wiki.mat")]
-    mats += (
-        [p for name in ("imdb", "wiki") for p in path.glob(f"{name}*/{name}.mat")] if path.is_dir() else []
-    )
+    mats += [p for name in ("imdb", "wiki") for p in path.glob(f"{name}*/{name}.mat")] if path.is_dir() else []
     if mats and kind in (None, "imdb-wiki"):
         return read_imdb_wiki(root, mats)
 
@@ -91,6 +87,4 @@ def read_source(path: Path, kind: str | None = None, options: TableOptions | Non
             "age column. Name them with --path-column and --age-column, or the layout with --dataset."
         )
     found = f"{len(files)} images but no labels" if files else "no images"
-    raise UserError(
-        f"{path} has {found}. Give a table of path and age, or see docs/datasets.md for the layouts."
-    )
+    raise UserError(f"{path} has {found}. Give a table of path and age, or see docs/datasets.md for the layouts.")

@@ -41,9 +41,7 @@ class Locator:
             if all(a == b for a, b in zip(_folded(file)[-2::-1], wanted[-2::-1], strict=False))
         ]
         if len(fitting) > 1 and part:
-            fitting = [
-                file for file in fitting if any(f.startswith(part[:3]) for f in _folded(file)[:-1])
-            ] or fitting
+            fitting = [file for file in fitting if any(f.startswith(part[:3]) for f in _folded(file)[:-1])] or fitting
         if len(fitting) > 1:
             raise UserError(f"{written} could be {fitting[0]} or {fitting[1]}; write its folder too")
         return fitting[0] if fitting else path

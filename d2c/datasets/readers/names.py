@@ -49,9 +49,7 @@ LAYOUTS = {
 
 def recognise(files: list[str]) -> str | None:
     sample = files[:: len(files) // 200 + 1]
-    fitting = (
-        k for k, layout in LAYOUTS.items() if sum(bool(layout.match(f)) for f in sample) > len(sample) / 2
-    )
+    fitting = (k for k, layout in LAYOUTS.items() if sum(bool(layout.match(f)) for f in sample) > len(sample) / 2)
     return next(fitting, None)
 
 

@@ -30,23 +30,17 @@ def _workbook_rows(path: Path) -> Iterator[Rows]:
         raise UserError(f"{path} is not an xlsx workbook") from error
     for sheet in workbook.worksheets:
         sheet.reset_dimensions()  # some writers record too small a size
-        cells = (
-            ["" if cell is None else str(cell) for cell in row] for row in sheet.iter_rows(values_only=True)
-        )
+        cells = (["" if cell is None else str(cell) for cell in row] for row in sheet.iter_rows(values_only=True))
         yield enumerate(cells, 1)
 
 
 def _text_rows(path: Path) -> Iterator[Rows]:
     text = read_user_text(path)
     for delimiter in ",;\t|":
-        yield enumerate(
-            csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True), 1
-        )
+        yield enumerate(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True), 1)
 
 
-def read_sheet(
-    path: Path, is_header: Callable[[list[str]], bool]
-) -> tuple[list[str], list[tuple[int, list[str]]]]:
+def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> tuple[list[str], list[tuple[int, list[str]]]]:
     """The header's column names and the numbered rows below it. No header gives no names."""
     try:
         for rows in _workbook_rows(path) if path.suffix.lower() == ".xlsx" else _text_rows(path):

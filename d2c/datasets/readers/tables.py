@@ -58,9 +58,7 @@ def _gender(text: str, male: str | None) -> str:
     if male is not None and code not in BLANKS:
         return MALE if code == male.lower() else FEMALE
     if code.isdigit():
-        raise ValueError(
-            f"gender {text!r} is a code, and sets differ on codes. Say which is male: --male CODE"
-        )
+        raise ValueError(f"gender {text!r} is a code, and sets differ on codes. Say which is male: --male CODE")
     return gender_word(text)
 
 
@@ -95,9 +93,7 @@ def read_table(path: Path, locator: Locator, options: TableOptions, part: str = 
                 raise ValueError("it has more cells than the header; quote values that hold the separator")
             if not cell["path"] or cell["age"].lower() in BLANKS:
                 missing = "age" if cell["path"] else "path"
-                source.skipped.append(
-                    (cell["path"] or f"{path.name} row {number}", f"no {missing} in the table")
-                )
+                source.skipped.append((cell["path"] or f"{path.name} row {number}", f"no {missing} in the table"))
                 continue
             row_part = _part(cell["split"]) if "split" in columns else part
             race = _optional(cell["race"]).lower()
@@ -126,9 +122,7 @@ def list_lines(path: Path) -> list[tuple[int, str, list[str]]]:
         if not text or text.startswith("#"):
             continue
         if not (match := _LIST_LINE.fullmatch(text)):
-            raise UserError(
-                f"{path}, line {number}: expected an image path, then any labels, not {text[:60]!r}"
-            )
+            raise UserError(f"{path}, line {number}: expected an image path, then any labels, not {text[:60]!r}")
         lines.append((number, match["path"], (match["labels"] or "").split()))
     return lines
 

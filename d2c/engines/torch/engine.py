@@ -1,0 +1,86 @@
+"""The PyTorch engine as the driver sees it."""
+
+import ctypes
+import platform
+from collections.abc import Generator
+from pathlib import Path
+
+import torch
+
+from d2c.caffe.schema import Message
+from d2c.engines import Event, Job, Saved, Validated
+from d2c.engines.torch.inference import TorchForward
+from d2c.engines.torch.solver import Solver
+from d2c.errors import UserError
+
+_GPU_STEPS_PER_REPORT = 50
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns large blocks to the system, so each step would fault its maps and gradients in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, -1)
+
+
+class TorchEngine:
+    name = "torch"
+
+    def __init__(self, gpu: int | None = None, bf16: bool = False) -> None:
+        if gpu is not None and gpu >= torch.cuda.device_count():
+            raise UserError(f"--gpu {gpu}: PyTorch {torch.__version__} sees {torch.cuda.device_count()} CUDA devices")
+        if bf16 and gpu is None:
+            raise UserError("--bf16 needs --gpu")
+        self.device, self.bf16 = torch.device("cpu" if gpu is None else f"cuda:{gpu}"), bf16
+        self._interrupted = False
+        if gpu is None:
+            import numba
+
+            _keep_freed_memory()
+            # The two share one OpenMP pool, which numba widens to every core when it starts.
+            threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+            numba.set_num_threads(threads)
+            torch.set_num_threads(threads)
+        else:
+            torch.backends.cudnn.benchmark = True
+
+    def version(self) -> str:
+        where = "CPU" if self.device.type == "cpu" else torch.cuda.get_device_name(self.device)
+        return f"PyTorch {torch.__version__} ({where}{', bf16' * self.bf16})"
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+
+    def train(self, job: Job) -> Generator[Event, None, None]:
+        self._interrupted = False
+        try:
+            yield from self._solve(Solver(job, self.device, self.bf16))
+        except torch.OutOfMemoryError as error:
+            raise UserError("the GPU ran out of memory; a smaller --batch-size needs less") from error
+
+    def _solve(self, solver: Solver) -> Generator[Event, None, None]:
+        settings = solver.settings
+        while True:
+            due = settings.test_iter and settings.test_interval and solver.iteration % settings.test_interval == 0
+            if due and (solver.iteration or settings.test_initialization):
+                yield Validated(solver.iteration, solver.validate())
+            if solver.iteration >= settings.max_iter:
+                return
+            solver.step()
+            stopping = self._interrupted
+            last = stopping or solver.iteration == settings.max_iter
+            save = (settings.snapshot and solver.iteration % settings.snapshot == 0) or (
+                last and settings.snapshot_after_train
+            )
+            if save or last or self.device.type == "cpu" or solver.iteration % _GPU_STEPS_PER_REPORT == 0:
+                yield from solver.report()
+            if save:
+                solver.snapshot()
+                yield Saved(solver.iteration)
+            if stopping:
+                return
+
+    def load(self, net: Message, weights: Path, layer_folders: tuple[Path, ...] = ()) -> TorchForward:
+        return TorchForward(net, weights, self.device, layer_folders, fuse=self.device.type == "cpu")

@@ -1,0 +1,162 @@
+"""CPU kernels for the steps that are bound by memory traffic: each touches its arrays once.
+
+Maps are channels-last, (N, H, W, C), so that the inner loops run over contiguous channels.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import torch
+
+from python_layers.common import Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+F32 = np.float32
+LRN_SIZE, LRN_BETA = 5, 0.75  # AlexNet's; other values take the general path
+
+
+def _compiled(parallel: bool = False) -> Callable[[Function], Function]:
+    # No flag that assumes finite numbers: a diverged run must still show as one.
+    flags = {"contract", "arcp", "afn", "reassoc", "nsz"}
+    return cast(Any, numba.njit(parallel=parallel, fastmath=flags, error_model="numpy", cache=True))  # type: ignore[no-any-return]
+
+
+@_compiled()
+def _lrn_scale(pixel: Array, squares: Array, scale: Array, alpha: np.float32, k: np.float32) -> None:
+    """k + alpha * the sum of five rectified squares; `squares` has two zeros at each end."""
+    for c in range(len(pixel)):
+        value = max(pixel[c], F32(0))
+        squares[c + 2] = value * value
+    for c in range(len(pixel)):
+        scale[c] = k + alpha * (squares[c] + squares[c + 1] + squares[c + 2] + squares[c + 3] + squares[c + 4])
+
+
+@_compiled()
+def _pool(image: Array, out: Array, winners: Array, kernel: int, stride: int, pad: int) -> None:
+    """Max pooling of the rectified image. Winner 255 means that the ReLU let nothing through."""
+    height, width, channels = image.shape
+    best, winner = np.empty(channels, F32), np.empty(channels, np.int32)
+    for row in range(out.shape[0]):
+        for column in range(out.shape[1]):
+            best[:], winner[:] = 0, 255
+            top, left = row * stride - pad, column * stride - pad
+            for y in range(max(top, 0), min(top + kernel, height)):
+                for x in range(max(left, 0), min(left + kernel, width)):
+                    pixel, place = image[y, x], np.int32((y - top) * 16 + x - left)
+                    for c in range(channels):
+                        wins = pixel[c] > best[c]
+                        winner[c] = place if wins else winner[c]
+                        best[c] = pixel[c] if wins else best[c]
+            maxima, places = out[row, column], winners[row, column]
+            for c in range(channels):
+                maxima[c], places[c] = best[c], winner[c]
+
+
+@_compiled(parallel=True)
+def _forward(
+    x: Array, out: Array, winners: Array, pool: tuple[int, int, int], alpha: np.float32, k: np.float32
+) -> None:
+    count, height, width, channels = x.shape
+    for n in numba.prange(count):
+        if alpha == 0:
+            _pool(x[n], out[n], winners[n], pool[0], pool[1], pool[2])
+            continue
+        normed = np.empty((height, width, channels), F32)
+        squares, scale = np.zeros(channels + 4, F32), np.empty(channels, F32)
+        for row in range(height):
+            for column in range(width):
+                pixel, result = x[n, row, column], normed[row, column]
+                _lrn_scale(pixel, squares, scale, alpha, k)
+                for c in range(channels):
+                    root = np.sqrt(scale[c])
+                    result[c] = pixel[c] / (root * np.sqrt(root))
+        _pool(normed, out[n], winners[n], pool[0], pool[1], pool[2])
+
+
+@_compiled()
+def _lrn_backward(image: Array, gradient: Array, alpha: np.float32, k: np.float32) -> None:
+    """Turns the gradient of the LRN's output into that of the ReLU's input, in place."""
+    height, width, channels = image.shape
+    squares, terms, scale = np.zeros(channels + 4, F32), np.zeros(channels + 4, F32), np.empty(channels, F32)
+    for row in range(height):
+        for column in range(width):
+            pixel, slope = image[row, column], gradient[row, column]
+            _lrn_scale(pixel, squares, scale, alpha, k)
+            for c in range(channels):
+                inverse_root = F32(1) / np.sqrt(scale[c])
+                slope[c] *= inverse_root * np.sqrt(inverse_root)
+                terms[c + 2] = slope[c] * pixel[c] * inverse_root * inverse_root
+            for c in range(channels):
+                around = terms[c] + terms[c + 1] + terms[c + 2] + terms[c + 3] + terms[c + 4]
+                slope[c] -= F32(2 * LRN_BETA) * alpha * max(pixel[c], F32(0)) * around
+
+
+@_compiled(parallel=True)
+def _backward(
+    x: Array,
+    slopes: Array,
+    winners: Array,
+    gradient: Array,
+    pool: tuple[int, int, int],
+    alpha: np.float32,
+    k: np.float32,
+) -> None:
+    _, stride, pad = pool
+    for n in numba.prange(len(x)):
+        image = gradient[n]
+        image[:] = 0
+        for row in range(slopes.shape[1]):
+            for column in range(slopes.shape[2]):
+                slope, places = slopes[n, row, column], winners[n, row, column]
+                top, left = row * stride - pad, column * stride - pad
+                for c in range(len(places)):
+                    if places[c] != 255:
+                        image[top + (places[c] >> 4), left + (places[c] & 15), c] += slope[c]
+        if alpha != 0:
+            _lrn_backward(x[n], image, alpha, k)
+
+
+def _channels_last(tensor: torch.Tensor) -> Array:
+    return tensor.detach().permute(0, 2, 3, 1).contiguous().numpy()
+
+
+class ReluLrnPool(torch.autograd.Function):
+    """ReLU, then LRN unless `alpha` is 0, then max pooling, with no map stored between them."""
+
+    @staticmethod
+    def forward(
+        context: Any, x: torch.Tensor, size: tuple[int, int], pool: tuple[int, int, int], alpha: float, k: float
+    ) -> torch.Tensor:
+        maps = _channels_last(x)
+        out = np.empty((len(maps), *size, maps.shape[3]), F32)
+        context.winners, context.settings = np.empty(out.shape, np.uint8), (pool, F32(alpha / LRN_SIZE), F32(k))
+        context.save_for_backward(x)
+        _forward(maps, out, context.winners, *context.settings)
+        return torch.from_numpy(out).permute(0, 3, 1, 2)
+
+    @staticmethod
+    def backward(context: Any, slopes: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
+        maps = _channels_last(context.saved_tensors[0])
+        gradient = torch.empty(maps.shape)
+        _backward(maps, _channels_last(slopes), context.winners, gradient.numpy(), *context.settings)
+        return gradient.permute(0, 3, 1, 2), None, None, None, None
+
+
+@_compiled(parallel=True)
+def momentum_update(
+    weights: Array,
+    gradient: Array,
+    history: Array,
+    rate: np.float32,
+    decay: np.float32,
+    momentum: np.float32,
+    nesterov: bool,
+) -> None:
+    """One pass over flat arrays. An empty `gradient` stands for zeros."""
+    has_gradient = len(gradient) > 0
+    for i in numba.prange(len(weights)):
+        step = rate * (decay * weights[i] + (gradient[i] if has_gradient else F32(0)))
+        history[i] = momentum * history[i] + step
+        weights[i] -= momentum * history[i] + step if nesterov else history[i]
