@@ -23,8 +23,9 @@ def _check_caffe() -> int | None:
     if probe.stdout.startswith("2"):
         raise UserError("this Caffe uses Python 2, which is unsupported. Build it with -Dpython_version=3.")
     if probe.returncode:
+        cause = probe.stderr.strip().rpartition("\n")[2]
         raise UserError(
-            f"Caffe's Python ({runtime.python}) failed: {probe.stderr.strip().rpartition(chr(10))[2]}. It needs pycaffe, "
+            f"Caffe's Python ({runtime.python}) failed: {cause}. It needs pycaffe, "
             "numpy and lmdb. If Caffe was built for another Python, name that one in D2C_CAFFE_PYTHON."
         )
     print(f"Its Python: {runtime.python}, with pycaffe, numpy and lmdb")

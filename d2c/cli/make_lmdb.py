@@ -16,7 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--dataset",
         metavar="KIND",
-        help="morph2, imdb-wiki, utkface, utkface-wild, fgnet, afad, agedb, cacd, folders, list or table; default: recognised",
+        help="morph2, imdb-wiki, utkface, utkface-wild, fgnet, afad, agedb, cacd, folders, list or table; "
+        "default: recognised",
     )
     add("--profile", choices=PROFILES, default="paper")
     add("--crop", choices=("aligned", "box"), help="default: box for IMDB-WIKI, else aligned")

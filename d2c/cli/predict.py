@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def _cells(row: "Prediction", digits: int) -> list[object]:
     ages = [None if age is None else round(age, digits) for age in (row.age, row.age_low, row.age_high)]
-    return [row.file, *(row.box or [None] * 4), *ages, row.gender, row.error]
+    return [row.file, *(row.box or (None,) * 4), *ages, row.gender, row.error]
 
 
 def _print_table(rows: Sequence["Prediction"]) -> None:

@@ -82,11 +82,13 @@ def _print_plan(study: "Study", trials: list["Trial"], engine: "Engine") -> None
     for trial, (seconds, size) in estimates.items():
         print(f"{trial.name:48} {seconds / 60:9.1f} min {size / 1e6:7.0f} MB a snapshot")
     models = {(trial.key, trial.arm): size / 2 for trial, (_, size) in estimates.items() if not trial.rate}
+    hours = sum(seconds for seconds, _ in estimates.values()) / 3600
     largest = max((size for _, size in estimates.values()), default=0)
     print(
-        f"{len(estimates)} runs to do, {len(trials) - len(left)} finished. One after another on {engine.version()}, they take "
-        f"about {sum(seconds for seconds, _ in estimates.values()) / 3600:.1f} hours if each reaches its cap.\n"
-        f"Disk: {sum(models.values()) / 1e9:.1f} GB of models kept, and up to {2.5 * largest / 1e9:.1f} GB for each run under way."
+        f"{len(estimates)} runs to do, {len(trials) - len(left)} finished. One after another on {engine.version()}, "
+        f"they take about {hours:.1f} hours if each reaches its cap.\n"
+        f"Disk: {sum(models.values()) / 1e9:.1f} GB of models kept, "
+        f"and up to {2.5 * largest / 1e9:.1f} GB for each run under way."
     )
 
 

@@ -20,10 +20,11 @@ def _fill_exactly(counts: Array, room: Array, random: np.random.Generator) -> Ar
 
     kinds, kind_of, supply = np.unique(counts, axis=0, return_inverse=True, return_counts=True)
     constraints = [
-        LinearConstraint(np.kron(np.eye(2), kinds.T), ub=room.ravel()),
+        LinearConstraint(np.kron(np.eye(2), kinds[:, :-1].T), ub=room[:, :-1].ravel()),
         LinearConstraint(np.tile(np.eye(len(kinds)), 2), ub=supply),
     ]
-    gain = np.tile(kinds.sum(axis=1), 2)
+    # A subject with some images outside the cells is taken only if the counts need it.
+    gain = np.tile(1000 * kinds[:, :-1].sum(axis=1) - kinds[:, -1], 2)
     solution = milp(-gain, constraints=constraints, integrality=1, bounds=Bounds(0), options={"mip_rel_gap": 0})
     subset = np.full(len(counts), 2)
     for kind, (first, second) in enumerate(solution.x.round().astype(int).reshape(2, -1).T):
@@ -34,12 +35,13 @@ def _fill_exactly(counts: Array, room: Array, random: np.random.Generator) -> Ar
 
 
 def regenerate_subsets(faces: Sequence[Face], groups: Array, random: np.random.Generator) -> tuple[Array, str]:
-    """Each face's subset (0, 1 or 2), and how near the result is to Table 1."""
+    """Each face's subset (0, 1, 2, or -1 for none), and how near the result is to Table 1."""
     has_race = any(face.race for face in faces)
     table = TABLE_1 if has_race else {("", FEMALE): 2570, ("", MALE): 7960}
     cells = {cell: index for index, cell in enumerate(table)}
     counts = np.zeros((groups.max() + 1, len(table) + 1), int)  # the last column is everyone else
-    np.add.at(counts, (groups, [cells.get((face.race, face.gender), len(table)) for face in faces]), 1)
+    cell_of = np.array([cells.get((face.race, face.gender), len(table)) for face in faces])
+    np.add.at(counts, (groups, cell_of), 1)
     quota = np.array([*table.values(), 0])
     whole = len(faces) > 0.9 * _TABLE_1_TOTAL
     if not whole:
@@ -58,6 +60,10 @@ def regenerate_subsets(faces: Sequence[Face], groups: Array, random: np.random.G
     subset[rest] = _fill_exactly(counts[rest], room, random)
 
     exact = all(counts[subset == side].sum(axis=0)[:-1].tolist() == list(table.values()) for side in (0, 1))
-    if not exact:
-        return subset[groups], "regenerated, short of Table 1's counts"
-    return subset[groups], "regenerated to Table 1's " + ("counts" if has_race else "gender totals, without race")
+    how = "regenerated to Table 1's " + ("counts" if has_race else "gender totals, without race")
+    how = how if exact else "regenerated, short of Table 1's counts"
+    # Such a subject's other images fit neither its subset nor, without a leak, S3.
+    left_out = (subset[groups] < 2) & (cell_of == len(table))
+    if left_out.any():
+        how += f", leaving out {left_out.sum()} images whose race conflicts with their subject's"
+    return np.where(left_out, -1, subset[groups]), how

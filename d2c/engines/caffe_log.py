@@ -1,6 +1,7 @@
 """Turns the stock binary's log into events, and a crash into its one relevant line."""
 
 import re
+import signal
 from collections.abc import Callable, Iterable, Iterator
 
 from d2c.engines import Event, Saved, Step, Validated
@@ -45,6 +46,8 @@ def parse_log(lines: Iterable[str], keep: Callable[[str], object]) -> Iterator[E
 
 
 def cause_of_failure(log: str, status: int) -> str:
+    if status == -signal.SIGXFSZ or re.search(r"SerializeToOstream|No space left", log):
+        return "it could not write a snapshot; is the disk full?"
     for pattern in (
         rf"{ERROR_MARK}(.*)",
         r"\[libprotobuf ERROR [^\]]*\] (.*)",
@@ -54,6 +57,6 @@ def cause_of_failure(log: str, status: int) -> str:
     ):
         if found := re.findall(pattern, log, re.MULTILINE):
             return str(found[-1])
-    if status == -9:
+    if status == -signal.SIGKILL:
         return "it was killed, perhaps for lack of memory; a smaller --batch-size needs less"
     return (log.strip().splitlines() or [f"exit status {status}"])[-1]

@@ -26,7 +26,9 @@ class Arm:
     def name(self) -> str:
         beta = None if self.beta is None else f"beta{self.beta:g}"
         return "-".join(
-            filter(None, [self.net, self.trunk, beta, self.missing and f"T{self.missing}", "val" * self.validated])
+            filter(
+                None, [self.net, self.trunk, beta, f"T{self.missing}" if self.missing else "", "val" * self.validated]
+            )
         )
 
 

@@ -133,7 +133,10 @@ def _pairs(study: Study, figure: Figure) -> Drawing:
             for name, values in (("true", ages), ("CHL", by_chl), ("D2C", by_d2c))
         )
         faces.append((_face_images(study, figure, *keys[pair]), "; ".join(told)))
-    note = f"Picked, as in the paper. Of {near.sum():,} random pairs up to 10 years apart, D2C mends {len(mended):,} and spoils {len(spoilt):,}."
+    note = (
+        f"Picked, as in the paper. Of {near.sum():,} random pairs up to 10 years apart, "
+        f"D2C mends {len(mended):,} and spoils {len(spoilt):,}."
+    )
     return Drawing(faces=faces, note=note)
 
 
@@ -150,7 +153,8 @@ def _examples(study: Study, figure: Figure) -> Drawing:
     faces = [
         (
             _face_images(study, figure, key),
-            f"{float(ages[key]['predicted_age']):.0f} {genders[key]['predicted_gender']} ({ages[key]['age']} {ages[key]['gender']})",
+            f"{float(ages[key]['predicted_age']):.0f} {genders[key]['predicted_gender']} "
+            f"({ages[key]['age']} {ages[key]['gender']})",
         )
         for key in ranked[:_EXAMPLES] + ranked[-_EXAMPLES:]
     ]

@@ -54,8 +54,8 @@ def setting(study: Study, role: str | None) -> str:
         f"{about['name']} ({about['count']:,} faces, ages {about['youngest']}-{about['oldest']})",
         f"protocol {about['protocol']} ({about['split_description']})",
         f"{about['profile']} profile",
-        budget.max_iter and f"capped at {budget.max_iter} iterations",
-        budget.batch_size and f"batch {budget.batch_size}",
+        f"capped at {budget.max_iter} iterations" if budget.max_iter else "",
+        f"batch {budget.batch_size}" if budget.batch_size else "",
     ]
     return ", ".join(filter(None, parts))
 

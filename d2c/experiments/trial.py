@@ -49,7 +49,8 @@ def error_buckets(evaluation: Evaluation) -> dict[str, Buckets]:
 def _command(settings: TrainSettings, engine: str) -> str:
     options = {name: value for name, value in vars(settings.net).items() if value is not None}
     flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in options.items())
-    return f"d2c train {flags} --data DATA --split {settings.split}{' --whole' * settings.whole} --engine {engine} --out RUN"
+    flags += " --whole" * settings.whole
+    return f"d2c train {flags} --data DATA --split {settings.split} --engine {engine} --out RUN"
 
 
 def _curves(curves: Curves) -> dict[str, Any]:

@@ -79,7 +79,7 @@ def measure_template(faces: Iterable[Array], landmarks: Path) -> Template | None
     found, seen = [], 0
     for face in faces:
         seen += 1
-        photo = cv2.copyMakeBorder(resize(face, side, side), *[margin] * 4, cv2.BORDER_REPLICATE)
+        photo = cv2.copyMakeBorder(resize(face, side, side), margin, margin, margin, margin, cv2.BORDER_REPLICATE)
         found += [eyes_and_nose(one, landmarks) for one in find_faces(photo, retry=False)[:1]]
     if not found or len(found) < seen / 2:
         return None

@@ -17,7 +17,7 @@ def annotate(predictions: Sequence[Prediction], folder: Path) -> None:
     for file, faces in groupby((p for p in predictions if p.box), key=lambda prediction: prediction.file):
         photo = read_image(file)
         for face in faces:
-            left, top, right, bottom = face.box or ()
+            left, top, right, bottom = face.box or []
             label = " ".join(filter(None, ["" if face.age is None else f"{face.age:.0f}", face.gender]))
             scale = max(0.4, (right - left) / 220)
             corner, line = (max(left, 0) + 2, max(top - 6, round(26 * scale))), max(1, round(2 * scale))

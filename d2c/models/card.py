@@ -62,7 +62,7 @@ def model_card(model: Model, scores: dict[str, Any]) -> str:
     sections = {
         "Use": [
             "For research on age estimation. Its estimate is unfit for decisions about a person, such as age checks.",
-            f"It was trained on a set of ages {dataset['youngest']}-{dataset['oldest']} and cannot tell ages outside them.",
+            f"Its data has ages {dataset['youngest']}-{dataset['oldest']}, and it cannot tell ages outside them.",
             *(
                 ["Gender is the data's two labels as judged from looks, not anyone's identity."]
                 * ("gender" in model.outputs)

@@ -112,7 +112,10 @@ class Net:
     def hidden(self, name: str, x: str, width: int) -> str:
         """A fully connected layer with ReLU and dropout, as in AlexNet and VGG."""
         x = self.relu(self.fc(name, x, width, std=0.005, bias=0.1))
-        return self.add("Dropout", f"{name}_drop", [x], [x], dropout_param={"dropout_ratio": 0.5})
+        # On 512 units, a ratio of 0.1 adds about the noise that 0.5 does on the papers' 4096.
+        return self.add(
+            "Dropout", f"{name}_drop", [x], [x], dropout_param={"dropout_ratio": 0.5 if width > 512 else 0.1}
+        )
 
     def relu(self, x: str) -> str:
         return self.add("ReLU", f"{x}_relu", [x], [x])

@@ -122,7 +122,7 @@ class Design:
         if self.head.recipe == "ito":
             ages = (0, max(_ITO_OLDEST, self.facts.oldest))
         weights = {n: usual if (given := getattr(self.settings, n)) is None else given for n, usual in _WEIGHTS.items()}
-        task = Task(*ages, **weights, rank_stop=self.patience, has_gender=self.facts.has_gender)
+        task = Task(ages[0], ages[1], **weights, rank_stop=self.patience, has_gender=self.facts.has_gender)
         net = Net(f"{Path(self.settings.net).stem} on {self.trunk_name}", self.trunk.input.crop, self.trunk.msra)
         self._data_layers(net, task)
         try:

@@ -53,7 +53,7 @@ _BEST = Recipe(
         "weight_decay": 1e-4,
     },
     batch=64,
-    epochs=10,
+    epochs=8,
     curriculum=True,
     augment=True,
     jitter=True,

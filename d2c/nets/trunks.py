@@ -111,7 +111,7 @@ def _pretrained(name: str, blocks: tuple[int, ...], bottleneck: bool) -> dict[st
     mean, std = (103.53, 116.28, 123.675), (57.375, 57.12, 58.395)  # ImageNet's, BGR on 0..255
     return {
         profile: Trunk(build, InputSpec(size, crop, False, mean, std), 0.001, pretrained=f"timm/{name}.a1_in1k")
-        for profile, size, crop in (("paper", 120, 110), ("small", 72, 62))
+        for profile, size, crop in (("paper", 102, 94), ("small", 72, 62))
     }
 
 

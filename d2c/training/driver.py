@@ -102,7 +102,7 @@ class Driver:
                     continue
                 if broken := [name for name, value in event.outputs.items() if not math.isfinite(value)]:
                     raise DivergedError(
-                        f"training diverged: {broken[-1]} is {event.outputs[broken[-1]]} at iteration {event.iteration}. "
+                        f"training diverged: {broken[-1]} is not finite at iteration {event.iteration}. "
                         "The rate is likely too high for this net; start a new run with a lower one (--rate)."
                     )
                 self.curves.add(event)

@@ -15,7 +15,8 @@ _LEARNABLE = ("Convolution", "InnerProduct", "BatchNorm", "Scale")
 def transplant(source: Path, net: Message, target: Path) -> tuple[list[str], list[str]]:
     """Write the blobs that fit `net`, never a data position or a rank stop. Returns (loaded, fresh)."""
     weights = convert(source, net) if source.suffix == ".safetensors" else read_weights(source)
-    loaded, fresh, refitted = {}, [], set()
+    loaded, fresh = {}, []
+    refitted: set[str] = set()
     for layer in net.layer:
         if not in_phase(layer, TRAIN) or is_python(layer, "PairData") or is_python(layer, "RankLoss"):
             continue

@@ -119,7 +119,7 @@ def users_layer(context: Context, layer: Message, folders: tuple[Path, ...], *in
 
     def run(*inputs: Tensor) -> Any:
         try:
-            return _ThroughNumpy.apply(instance, tops, *inputs)
+            return _ThroughNumpy.apply(instance, tops, *inputs)  # type: ignore[no-untyped-call]
         except Exception as error:
             raise UserError(f"layer {layer.name} failed: {type(error).__name__}: {error}") from error
 

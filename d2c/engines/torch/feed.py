@@ -34,9 +34,9 @@ def view_faces(faces: Tensor, spec: InputSpec, views: Views) -> Tensor:
         images = torch.einsum("nij,njhw->nihw", there(views.colour), images)
     if spec.standardise:
         std, mean = torch.std_mean(images, (1, 2, 3), correction=0, keepdim=True)
-        return (images - mean) / std.clamp(min=1e-3)
-    mean, std = there(np.array([spec.mean or (0, 0, 0), spec.std or (1, 1, 1)], np.float32))[..., None, None]
-    return (images - mean) / std
+    else:
+        mean, std = there(np.array([spec.mean or (0, 0, 0), spec.std or (1, 1, 1)], np.float32))[..., None, None]
+    return torch.div(images - mean, std.clamp(min=1e-3))
 
 
 class Feed:

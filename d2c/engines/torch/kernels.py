@@ -137,7 +137,7 @@ class ReluLrnPool(torch.autograd.Function):
         return torch.from_numpy(out).permute(0, 3, 1, 2)
 
     @staticmethod
-    def backward(context: Any, slopes: torch.Tensor) -> tuple[torch.Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, slopes: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         maps = _channels_last(context.saved_tensors[0])
         gradient = torch.empty(maps.shape)
         _backward(maps, _channels_last(slopes), context.winners, gradient.numpy(), *context.settings)

@@ -62,11 +62,11 @@ def lrn(context: Context, layer: Message, x: Tensor) -> Operation:
     band = ((channels[:, None] - channels).abs() <= size // 2)[..., None, None] * (alpha / size)
 
     def normalise(x: Tensor) -> Tensor:
-        scale = k + F.conv2d(x * x, band)
+        scale: Tensor = k + F.conv2d(x * x, band)
         if beta == 0.75:  # two roots are several times quicker than a power
             root = scale.sqrt()
             return x / (root * root.sqrt())
-        return x * scale**-beta
+        return x * scale.pow(-beta)
 
     return normalise
 
@@ -84,7 +84,8 @@ def pooled_size(fields: Message, x: Tensor) -> tuple[int, int]:
 def pooling(context: Context, layer: Message, x: Tensor) -> Operation:
     fields = layer.pooling_param
     if fields.global_pooling:
-        return lambda x, reduce=torch.amax if fields.pool == MAX else torch.mean: reduce(x, (2, 3), keepdim=True)
+        reduce: Operation = torch.amax if fields.pool == MAX else torch.mean
+        return lambda x: reduce(x, (2, 3), keepdim=True)
     geometry = (fields.kernel_size, fields.stride, fields.pad)
     pool: Operation = F.max_pool2d if fields.pool == MAX else F.avg_pool2d
     if pool(x, *geometry, ceil_mode=True).shape[2:] != pooled_size(fields, x):

@@ -129,7 +129,8 @@ class TorchNet:
         if pool.pool != MAX or not 0 < pool.kernel_size < 16:  # a winner's row and column share one byte
             return None
         size, geometry = pooled_size(pool, x), (pool.kernel_size, pool.stride, pool.pad)
-        return (lambda x: ReluLrnPool.apply(x, size, geometry, alpha, k)), last + 2 - index
+        fused: Operation = ReluLrnPool.apply
+        return (lambda x: fused(x, size, geometry, alpha, k)), last + 2 - index
 
     @staticmethod
     def _run(node: _Node, blobs: dict[str, Tensor]) -> None:

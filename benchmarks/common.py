@@ -1,0 +1,42 @@
+"""Timing helpers. Every ratio comes from sides that take turns in one run."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+D2C = str(Path(sys.executable).with_name("d2c"))
+HERE = Path(__file__).parent
+
+
+def run(command: Sequence[object], folder: Path | None = None) -> float:
+    """Run to the end, quietly. Returns the peak resident memory in GB."""
+    process = subprocess.Popen(
+        list(map(str, command)), cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"failed: {' '.join(map(str, command))}")
+    return usage.ru_maxrss / 1e6
+
+
+def median_seconds(sides: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    times: dict[str, list[float]] = {name: [] for name in sides}
+    for _ in range(rounds):
+        for name, side in sides.items():
+            started = time.perf_counter()
+            side()
+            times[name].append(time.perf_counter() - started)
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def report(title: str, seconds: Mapping[str, float]) -> None:
+    """The first side is ours."""
+    ours = next(iter(seconds.values()))
+    print(
+        f"{title}: " + "; ".join(f"{name} {value:.4g} s ({value / ours:.2f}x)" for name, value in seconds.items()),
+        flush=True,
+    )

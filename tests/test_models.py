@@ -1,0 +1,150 @@
+"""Evaluation, prediction and export."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+from support import d2c, d2c_json, refusal, start, write_faces
+
+from d2c import Predictor
+from d2c.datasets.table import Dataset
+from d2c.files import read_csv
+from d2c.models.interval import calibrate
+from d2c.models.model import find_weights
+
+
+@pytest.fixture(scope="session")
+def exported(trained, tmp_path_factory):
+    path = tmp_path_factory.mktemp("export") / "model.onnx"
+    d2c("export", trained, "--out", path)
+    return path
+
+
+def test_evaluate_scores_every_test_face_once(trained, small):
+    scores, dataset = d2c_json("evaluate", trained), Dataset(small)
+    rows, split = list(read_csv(trained / "predictions.csv")), dataset.split()
+    assert [int(row["key"]) for row in rows] == split.test.tolist() and scores["count"] == len(rows)
+    errors = np.array([abs(float(row["predicted_age"]) - int(row["age"])) for row in rows])
+    assert (scores["mae"], scores["cs5"]) == pytest.approx((errors.mean(), 100 * (errors <= 5).mean()), abs=1e-3)
+    assert scores["constant_mae"] == pytest.approx(
+        np.abs(dataset.ages[split.test] - np.median(dataset.ages[split.train])).mean()
+    )
+    assert scores["gender_accuracy"] == pytest.approx(
+        100 * np.mean([r["gender"] == r["predicted_gender"] for r in rows])
+    )
+    assert sum(group["count"] for group in scores["by_age"].values()) == len(rows)
+    assert scores["mae"] < scores["constant_mae"] / 2
+    card = (trained / "model_card.md").read_text()
+    assert "unfit for decisions" in card and "synthetic" in card and f"{scores['mae']:.2f}" in card
+
+
+def test_on_another_dataset_faces_that_it_trained_on_count_as_leaked(trained, small, tmp_path):
+    faces = shutil.copytree(small.parent / "synthetic_faces", tmp_path / "faces")
+    d2c("make-lmdb --aligned --profile small --seed 5", faces, "--out", tmp_path / "data")
+    scores = d2c_json("evaluate", trained, "--split all --data", tmp_path / "data")
+    assert (scores["count"], scores["leaked"]) == (400, 320)
+    assert scores["mae_without_leaked"] == pytest.approx(d2c_json("evaluate", trained)["mae"], abs=1e-3)
+
+
+def test_caffe_torch_and_onnx_give_evaluates_values(trained, exported, small):
+    d2c("evaluate", trained)
+    rows = list(read_csv(trained / "predictions.csv"))
+    photos = [small.parent / "synthetic_faces" / row["file"] for row in rows]
+    for model, engine in ((trained, "--engine caffe"), (trained, "--engine torch"), (exported, "")):
+        faces = d2c_json("predict --aligned", engine, model, *photos)
+        assert [face["age"] for face in faces] == pytest.approx([float(row["predicted_age"]) for row in rows], abs=0.01)
+        assert [face["gender"] for face in faces] == [row["predicted_gender"] for row in rows]
+        assert all(face["age_low"] < face["age"] < face["age_high"] for face in faces)
+
+
+def test_predict_on_a_photo_frames_it_as_the_dataset_did(caffe, shared, tmp_path):
+    (tmp_path / "photos").mkdir()
+    for path in sorted((shared / "fgnet/images").iterdir())[:60]:
+        shutil.copy(path, tmp_path / "photos")
+    d2c("make-lmdb --profile small", tmp_path / "photos", "--out", tmp_path / "data")
+    d2c("train --net base --max-iter 40 --batch-size 8 --data", tmp_path / "data", "--out", tmp_path / "run")
+    d2c("evaluate", tmp_path / "run")
+    rows = list(read_csv(tmp_path / "run/predictions.csv"))
+    blank = tmp_path / "blank.png"
+    blank.write_bytes(cv2.imencode(".png", np.full((200, 200), 128, np.uint8))[1].tobytes())
+    photos = [tmp_path / "photos" / row["file"] for row in rows]
+    *faces, none = d2c_json("predict", tmp_path / "run", *photos, blank, "--annotate", tmp_path / "drawn")
+    assert [face["age"] for face in faces] == pytest.approx([float(row["predicted_age"]) for row in rows], abs=1e-3)
+    assert (none["age"], none["error"]) == (None, "no face found")
+    assert len(list((tmp_path / "drawn").iterdir())) == len(rows)
+
+
+def test_an_unreadable_file_is_reported_and_the_rest_go_on(exported, tmp_path):
+    write_faces(tmp_path, ["=a.jpg", "c.jpg"])
+    (tmp_path / "b.jpg").write_text("junk")
+    process = start(
+        "d2c", "predict --aligned --csv", exported, "=a.jpg b.jpg c.jpg", cwd=tmp_path, stderr=subprocess.PIPE
+    )
+    table, errors = process.communicate()
+    lines = [line.split(",") for line in table.splitlines()[1:]]
+    assert [(cells[0], bool(cells[5])) for cells in lines] == [("'=a.jpg", True), ("b.jpg", False), ("c.jpg", True)]
+    assert process.returncode == 1 and "b.jpg: empty or not an image" in errors
+    with Predictor(exported) as predictor:
+        assert [face.age is None for face in predictor.predict(tmp_path, aligned=True)] == [False, True, False]
+
+
+def test_the_export_runs_without_caffe_or_torch(exported, tmp_path):
+    script = "import sys; sys.modules['torch'] = None; from d2c.cli import main; main(sys.argv[1:])"
+    command = [
+        sys.executable,
+        "-c",
+        script,
+        "predict",
+        "--aligned",
+        "--json",
+        exported,
+        write_faces(tmp_path, ["a.jpg"]),
+    ]
+    done = subprocess.run(command, capture_output=True, env={"D2C_CACHE": str(tmp_path)})
+    assert json.loads(done.stdout)[0]["age"] > 0, done.stderr
+
+
+def test_the_documented_preprocessing_gives_the_exports_test_vector(exported, small):
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(exported)
+    text = session.get_modelmeta().custom_metadata_map["d2c"]
+    about = json.loads(text)
+    face = np.fromfunction(lambda c, y, x: (37 * c + 3 * y + 5 * x) % 256, (3, 72, 72))
+    mean, std = (np.reshape(about["input"][name], (3, 1, 1)) for name in ("mean", "std"))
+    image = ((face[:, 4:68, 4:68] - mean) / std).astype(np.float32)
+    assert image[:, 0, 0] == pytest.approx(about["test_vector"]["input_corner"], abs=1e-5)
+    (age,) = session.run(["age"], {"data": image[None]})
+    assert age.ravel() == pytest.approx(about["test_vector"]["outputs"]["age"], abs=0.01)
+    assert str(small) not in text
+
+
+@pytest.mark.parametrize("net", ["clc", "gender_reg --trunk resnet152", "age_cls --trunk wrn16_8"])
+def test_other_heads_and_trunks_export(small, tmp_path, net):
+    d2c(f"train --engine torch --net {net} --max-iter 2 --batch-size 4 --data", small, "--out", tmp_path / "run")
+    d2c("export", tmp_path / "run", "--out", tmp_path / "m.onnx")
+    photo = small.parent / "synthetic_faces/face_00000.jpg"
+    ours, theirs = (d2c_json("predict --aligned", tmp_path / model, photo)[0] for model in ("m.onnx", "run"))
+    assert (ours["age"], ours["gender"]) == (theirs["age"], theirs["gender"]) != (None, None)
+
+
+def test_damaged_models_are_named(trained, tmp_path):
+    for name in ("cut.caffemodel", "cut.onnx"):
+        (tmp_path / name).write_bytes(find_weights(trained).read_bytes()[:99_999])
+        assert name in refusal("predict", tmp_path / name, "x.jpg")
+    assert "does not exist" in refusal("evaluate", tmp_path / "nothing")
+
+
+def test_the_interval_covers_nine_in_ten_at_every_age():
+    random = np.random.default_rng(0)
+    predicted = random.uniform(15, 70, 24_000)
+    ages = predicted + random.laplace(0, predicted / 12)
+    low, high = calibrate(predicted[:4000], ages[:4000]).bounds(predicted[4000:])
+    covered = (low <= ages[4000:]) & (ages[4000:] <= high)
+    for band in (predicted[4000:] < 35, predicted[4000:] > 50):
+        assert 0.87 < covered[band].mean() < 0.93
+    assert calibrate(predicted[:8], ages[:8]) is None
