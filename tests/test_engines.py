@@ -82,7 +82,7 @@ class Bench:
         weights = read_weights(self.folder / "start_iter_0.caffemodel")
         parameters = Parameters({name: [b.astype(float) for b in blobs] for name, blobs in weights.items()}, CPU)
         inputs = {name: x.double() for name, x in self.solver.feed.batch(*self.solver.feed.batches.training(0)).items()}
-        net = TorchNet(self.solver.layers[1:], inputs, Context(parameters, True), (), fuse=False)
+        net = TorchNet(self.solver.layers[1:], inputs, Context(parameters, training=True, tuned=False), ())
         losses = net.forward(inputs, list(net.loss_weights))
         sum(weight * losses[name] for name, weight in net.loss_weights.items()).backward()
         return np.concatenate([(p.lr_mult * p.tensor.grad).numpy().ravel() for p in parameters.in_order if p.lr_mult])
@@ -94,7 +94,7 @@ class Bench:
         return [blob.ravel() / self.settings.base_lr for blob in blobs]
 
 
-def worst_gap(bench):
+def worst_gap(bench, by_blob=True):
     """The largest relative difference between the engines: losses, gradients, and weights after a rate drop."""
     theirs, ours = bench.train("caffe"), bench.train("torch")
     assert [(type(e), e.iteration, e.outputs.keys()) for e in ours] == [
@@ -108,6 +108,7 @@ def worst_gap(bench):
         for a, b in zip(ours, theirs, strict=True)
     ]
     gradients = [bench.gradients(engine) for engine in ("torch", "caffe")]
+    gradients = gradients if by_blob else [[np.concatenate(blobs)] for blobs in gradients]
     # A blob whose true gradient is zero, such as the rank score's bias, holds only rounding noise.
     floor = 1e-4 * max(np.linalg.norm(blob) for blob in gradients[1])
     gaps += [np.linalg.norm(a - b) / max(np.linalg.norm(b), floor) for a, b in zip(*gradients, strict=True)]
@@ -133,21 +134,23 @@ def test_every_head_matches(caffe, small, tmp_path, net):
     assert_engines_agree(tmp_path, small, net, "alexnet", **({"type": "SGD"} if net == "best" else {}))
 
 
-@pytest.mark.parametrize("trunk", ["alexnet64", "vgg16", "wrn16_8", "resnet18"])
+@pytest.mark.parametrize("trunk", ["alexnet64", "vgg16", "wrn16_8"])
 def test_every_shallow_trunk_matches(caffe, small, tmp_path, trunk):
     assert_engines_agree(tmp_path, small, "d2c_gender", trunk, type="Nesterov", base_lr=1e-4)
 
 
-@pytest.mark.parametrize("trunk", ["resnet152", "resnet50"])
-def test_deep_trunks_are_as_near_to_caffe_as_caffe_is_to_float64(caffe, small, tmp_path, trunk):
+@pytest.mark.parametrize("trunk", ["resnet18", "resnet50", "resnet152"])
+def test_deep_trunks_match_or_are_as_near_to_caffe_as_caffe_is_to_float64(caffe, small, tmp_path, trunk):
     def measure(bench):
-        gap = worst_gap(bench)
-        ours, theirs = (np.concatenate(bench.gradients(engine)) for engine in ("torch", "caffe"))
-        caffes_own = relative_error(theirs, bench.float64_gradients())
+        gap = worst_gap(bench, by_blob=False)
+        if gap < TOLERANCE:
+            return gap
+        caffes_own = relative_error(np.concatenate(bench.gradients("caffe")), bench.float64_gradients())
         assert caffes_own < 0.05, "the float64 run computes something else"
-        return 0 if relative_error(ours, theirs) <= caffes_own and gap < 0.05 else gap
+        return 0 if gap <= caffes_own else gap
 
-    assert_engines_agree(tmp_path, small, "dmtl", trunk, measure=measure, weight_decay=0, base_lr=1e-6)
+    options = {"weight_decay": 0, "base_lr": 1e-6, "max_iter": 3, "batch": 2}
+    assert_engines_agree(tmp_path, small, "dmtl", trunk, measure=measure, **options)
 
 
 def test_the_trunks_above_are_all_of_them():

@@ -83,4 +83,4 @@ class TorchEngine:
                 return
 
     def load(self, net: Message, weights: Path, layer_folders: tuple[Path, ...] = ()) -> TorchForward:
-        return TorchForward(net, weights, self.device, layer_folders, fuse=self.device.type == "cpu")
+        return TorchForward(net, weights, self.device, layer_folders, tuned=self.device.type == "cpu")

@@ -17,13 +17,13 @@ from python_layers.common import Array
 
 class TorchForward:
     def __init__(
-        self, net: Message, weights: Path, device: torch.device, folders: tuple[Path, ...], fuse: bool
+        self, net: Message, weights: Path, device: torch.device, folders: tuple[Path, ...], tuned: bool
     ) -> None:
         first, *layers = net.layer
         self.input, self.outputs, self.device = first.top[0], outputs_of(net), device
         self.parameters = Parameters(read_weights(weights), device)
         example = {self.input: torch.zeros(*first.input_param.shape[0].dim, device=device)}
-        self.net = TorchNet(layers, example, Context(self.parameters, False), folders, fuse)
+        self.net = TorchNet(layers, example, Context(self.parameters, False, tuned), folders)
         for parameter in self.parameters.in_order:
             parameter.tensor.requires_grad_(False)
 
@@ -42,7 +42,7 @@ class Traceable(torch.nn.Module):
         super().__init__()
         if python := [layer.name for layer in net.layer if layer.type == "Python"]:
             raise UserError(f"the model predicts through the Python layer {python[0]}, which ONNX cannot hold")
-        self.loaded = TorchForward(net, weights, torch.device("cpu"), (), fuse=False)
+        self.loaded = TorchForward(net, weights, torch.device("cpu"), (), tuned=False)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.loaded.net.forward({self.loaded.input: images}, self.loaded.outputs).values())

@@ -14,12 +14,14 @@ from d2c.engines.torch.parameters import Parameters
 from d2c.errors import UserError
 
 Operation = Callable[..., Any]
+_TINY_MAP = 4
 
 
 @dataclass(frozen=True)
 class Context:
     parameters: Parameters
     training: bool
+    tuned: bool  # for the CPU; off for a GPU and for export
 
 
 def _one(layer: Message, values: Any, default: int) -> int:
@@ -36,11 +38,29 @@ def _weight_and_bias(
     return blobs[0], blobs[1] if fields.bias_term else None
 
 
+def _convolution_as_product(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, pad: int) -> Operation:
+    """On tiny maps oneDNN reads all the weights for each image; one product over the batch reads them once."""
+    kernel, height, width = weight.shape[2], x.shape[2] + 2 * pad, x.shape[3] + 2 * pad
+    windows = torch.arange(height * width).view(height, width).unfold(0, kernel, stride).unfold(1, kernel, stride)
+    places = windows.flatten()
+
+    def convolve(x: Tensor) -> Tensor:
+        pixels = x.permute(0, 2, 3, 1)
+        if (kernel, stride, pad) != (1, 1, 0):
+            pixels = F.pad(pixels, (0, 0, pad, pad, pad, pad)).flatten(1, 2).index_select(1, places)
+        patches = pixels.reshape(len(x), *windows.shape[:2], -1)
+        return F.linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).permute(0, 3, 1, 2)
+
+    return convolve
+
+
 def convolution(context: Context, layer: Message, x: Tensor) -> Operation:
     fields = layer.convolution_param
     kernel, stride, pad = _one(layer, fields.kernel_size, 1), _one(layer, fields.stride, 1), _one(layer, fields.pad, 0)
     group = fields.group
     weight, bias = _weight_and_bias(context, layer, fields, (fields.num_output, x.shape[1] // group, kernel, kernel))
+    if context.tuned and group == 1 and (max(x.shape[2:]) + 2 * pad - kernel) // stride < _TINY_MAP:
+        return _convolution_as_product(x, weight, bias, stride, pad)
     return lambda x: F.conv2d(x, weight, bias, stride, pad, groups=group)
 
 

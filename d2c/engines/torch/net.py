@@ -49,10 +49,8 @@ class TorchNet:
         example: dict[str, Tensor],
         context: Context,
         folders: tuple[Path, ...],
-        fuse: bool,
     ) -> None:
         self.context, self.folders = context, folders
-        self.fuse = fuse  # use the CPU kernels
         self.rank_stops: list[RankStop] = []
         self.loss_weights: dict[str, float] = {}
         self.outputs: list[str] = []  # what no layer reads, which is what Caffe logs
@@ -107,7 +105,7 @@ class TorchNet:
         if layer.type == "BatchNorm" and _only_feeds(layers, index, "Scale"):
             return batch_norm(self.context, layer, inputs[0], layers[index + 1]), 2
         if layer.type == "ReLU" and not layer.relu_param.negative_slope:
-            if self.fuse and (fused := self._relu_to_pool(layers, index, inputs[0])):
+            if self.context.tuned and (fused := self._relu_to_pool(layers, index, inputs[0])):
                 return fused
             if index and layers[index - 1].type in _OVERWRITABLE and _only_feeds(layers, index - 1, "ReLU"):
                 return torch.relu_, 1

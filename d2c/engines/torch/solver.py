@@ -49,7 +49,7 @@ class Solver:
         self._data_blobs = self.parameters.of(self.layers[0], [(1,), (PROVENANCE_SIZE,)], [0, 0], state=True)
         self.position = int(self._data_blobs[0])
         self.net = TorchNet(
-            self.layers[1:], self.feed.example(), Context(self.parameters, True), job.layer_folders, on_cpu
+            self.layers[1:], self.feed.example(), Context(self.parameters, True, on_cpu), job.layer_folders
         )
         self._forward = self.net.forward if on_cpu else torch.compile(self.net.forward)
         self._skip_stopped_branches()
@@ -63,8 +63,8 @@ class Solver:
         if settings.test_iter:
             layers = _phase_layers(self.proto, TEST, "ValidationData")
             self.test_feed, self.tested = Feed(layers[0], job.home, device), 0
-            context = Context(self.parameters, False)
-            self.test_net = TorchNet(layers[1:], self.test_feed.example(), context, job.layer_folders, on_cpu)
+            context = Context(self.parameters, False, on_cpu)
+            self.test_net = TorchNet(layers[1:], self.test_feed.example(), context, job.layer_folders)
         self._unreported: list[tuple[int, float, list[str], Tensor]] = []
 
     def _skip_stopped_branches(self) -> None:

@@ -44,8 +44,8 @@ def _flat(tensor: Tensor) -> Array:
 
 
 class Updater:
-    def __init__(self, solver: Message, parameters: list[Parameter], fuse: bool) -> None:
-        self.solver, self.parameters, self.fuse = solver, parameters, fuse
+    def __init__(self, solver: Message, parameters: list[Parameter], tuned: bool) -> None:
+        self.solver, self.parameters, self.tuned = solver, parameters, tuned
         self.history = [torch.zeros_like(p.tensor) for _ in range(HISTORY_SLOTS[solver.type]) for p in parameters]
 
     def _scale_gradients(self) -> None:
@@ -63,7 +63,7 @@ class Updater:
     def _update(self, index: int, rate: float, decay: float, iteration: int) -> None:
         """Decay and momentum apply even where no gradient arrived."""
         solver, weights, history = self.solver, self.parameters[index].tensor, self.history[index]
-        if self.fuse and solver.type != "Adam":
+        if self.tuned and solver.type != "Adam":
             from d2c.engines.torch.kernels import momentum_update
 
             flat = np.zeros(0, np.float32) if weights.grad is None else _flat(weights.grad)
