@@ -63,6 +63,6 @@ _BEST = Recipe(
 RECIPES = {
     # A small run meets its cap before its plateaus, and would otherwise end at a rate too noisy to compare nets.
     "d2c": {"paper": _D2C, "small": replace(_D2C, batch=64, max_iter=3000, window=100, drop_by=(0.8, 0.95))},
-    "ito": {"paper": _ITO, "small": replace(_ITO, batch=64, epochs=10)},
+    "ito": {"paper": _ITO, "small": replace(_ITO, batch=64, epochs=6)},
     "best": {"paper": _BEST, "small": _BEST},
 }

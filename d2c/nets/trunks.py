@@ -34,7 +34,7 @@ def alexnet(net: Net) -> Features:
 
 
 def small_alexnet(net: Net) -> Features:
-    x = net.max_pool("pool1", net.relu(net.conv("conv1", "data", 32, 7, stride=2, pad=0)))
+    x = net.max_pool("pool1", net.relu(net.conv("conv1", "data", 32, 7, stride=3, pad=0)))
     x = net.max_pool("pool2", net.relu(net.conv("conv2", x, 96, 5, group=2)))
     return _alexnet_top(net, x, 128, 96, 512)
 

@@ -31,8 +31,6 @@ class TorchEngine:
     def __init__(self, gpu: int | None = None, bf16: bool = False) -> None:
         if gpu is not None and gpu >= torch.cuda.device_count():
             raise UserError(f"--gpu {gpu}: PyTorch {torch.__version__} sees {torch.cuda.device_count()} CUDA devices")
-        if bf16 and gpu is None:
-            raise UserError("--bf16 needs --gpu")
         self.device, self.bf16 = torch.device("cpu" if gpu is None else f"cuda:{gpu}"), bf16
         self._interrupted = False
         if gpu is None:

@@ -119,7 +119,7 @@ def _backward(
 
 
 def _channels_last(tensor: torch.Tensor) -> Array:
-    return tensor.detach().permute(0, 2, 3, 1).contiguous().numpy()
+    return tensor.detach().permute(0, 2, 3, 1).float().contiguous().numpy()
 
 
 class ReluLrnPool(torch.autograd.Function):
@@ -132,13 +132,13 @@ class ReluLrnPool(torch.autograd.Function):
         maps = _channels_last(x)
         out = np.empty((len(maps), *size, maps.shape[3]), F32)
         context.winners, context.settings = np.empty(out.shape, np.uint8), (pool, F32(alpha / LRN_SIZE), F32(k))
-        context.save_for_backward(x)
+        context.save_for_backward(torch.from_numpy(maps))
         _forward(maps, out, context.winners, *context.settings)
-        return torch.from_numpy(out).permute(0, 3, 1, 2)
+        return torch.from_numpy(out).permute(0, 3, 1, 2).to(x.dtype)
 
     @staticmethod
     def backward(context: Any, slopes: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        maps = _channels_last(context.saved_tensors[0])
+        maps = context.saved_tensors[0].numpy()
         gradient = torch.empty(maps.shape)
         _backward(maps, _channels_last(slopes), context.winners, gradient.numpy(), *context.settings)
         return gradient.permute(0, 3, 1, 2), None, None, None, None
