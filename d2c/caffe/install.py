@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import subprocess
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -60,4 +61,8 @@ def install_caffe() -> None:
             )
         except InstallerError as error:
             raise UserError(f"installing Caffe failed: {error}. Run `d2c setup` again to resume.") from error
+        # The packages leave much uncompiled, which would add a second to every start of Caffe.
+        check = subprocess.run([folder / "bin/python3", "-I", "-c", "import caffe, csv, lmdb"], capture_output=True)
+        if check.returncode:
+            raise UserError(f"the Caffe in {folder} does not start: {check.stderr.decode(errors='replace')[-300:]}")
         installed_mark().touch()

@@ -16,8 +16,10 @@ _SIDES = (200, 400, 800, 1600)
 _SMALLEST_FOUND = 64
 _RETRY_SIDES = (170, 260, 400)
 _ANGLES = (0, 15, -15, 30, -30, 90, -90, 180)
-# Below this score a face may be a patch of a sideways one. A retry, with its many chances, must reach it.
-_SURE = 0.2
+# Below this score a face may be a patch of a sideways one, so the photo gets a retry.
+_SURE = 0.4
+# A faint face shows in the same place at several sizes and angles; one that the detector invents does not.
+_FAINT, _SIGHTINGS = -0.6, 5
 RIVAL_WIDTH = 0.75  # a second face this wide, relative to the first, makes a photo's label ambiguous
 
 
@@ -43,6 +45,9 @@ class Detection:
         box = self.rectangle
         return self.in_photo(np.array([box.left() + box.right() + 1, box.top() + box.bottom() + 1]) / 2)
 
+    def overlaps(self, other: "Detection") -> bool:
+        return bool(np.hypot(*(self.centre - other.centre)) <= max(self.width, other.width) / 2)
+
     @property
     def box(self) -> list[int]:
         """Left, top, right, bottom."""
@@ -60,8 +65,8 @@ def _scaled(grey: Array, side: int) -> tuple[Array, Array]:
     return resize(grey, *size), np.array([[width / size[0], 0, 0], [0, height / size[1], 0]])
 
 
-def _scan(view: Array, to_photo: Array) -> list[Detection]:
-    rectangles, scores, _ = _detector().run(view, 0)
+def _scan(view: Array, to_photo: Array, least_score: float = 0) -> list[Detection]:
+    rectangles, scores, _ = _detector().run(view, 0, least_score)
     return [Detection(view, box, score, to_photo) for box, score in zip(rectangles, scores, strict=True)]
 
 
@@ -78,13 +83,17 @@ def _turned(grey: Array, side: int, angle: int) -> tuple[Array, Array]:
 
 def _retry(grey: Array, doubtful: list[Detection]) -> list[Detection]:
     """The best face at any angle. Trying quarter turns too keeps a sideways face from passing as a tilted one."""
+    found: list[Detection] = []
     for side in _RETRY_SIDES:
-        found = [face for angle in _ANGLES for face in _scan(*_turned(grey, side, angle))]
-        if found:
-            best = max(found, key=lambda face: face.score)
-            if best.score >= _SURE:
-                return [best]
-    return doubtful
+        found += [face for angle in _ANGLES for face in _scan(*_turned(grey, side, angle), _FAINT)]
+        found.sort(key=lambda face: -face.score)
+        if found and found[0].score >= _SURE:
+            break
+    else:
+        alike = [face for face in found if face.overlaps(found[0]) and 0.7 < face.width / found[0].width < 1.4]
+        if len(alike) < _SIGHTINGS:
+            return doubtful
+    return [found[0], *(face for face in doubtful if not face.overlaps(found[0]))]
 
 
 def find_faces(photo: Array, every: bool = False, retry: bool = True) -> list[Detection]:
@@ -97,10 +106,12 @@ def find_faces(photo: Array, every: bool = False, retry: bool = True) -> list[De
     for side in _SIDES:
         view, to_photo = _scaled(grey, side)
         for face in _scan(view, to_photo):
-            if all(np.hypot(*(face.centre - known.centre)) > max(known.width, face.width) / 2 for known in faces):
+            if not any(map(face.overlaps, faces)):
                 faces.append(face)
         faces.sort(key=lambda face: -face.width)
         settled = faces and not every and faces[0].width / to_photo[0, 0] * RIVAL_WIDTH >= _SMALLEST_FOUND
         if settled or side >= max(grey.shape) * (1 if faces else 1.5):
             break
-    return _retry(grey, faces) if retry and all(face.score < _SURE for face in faces) else faces
+    if retry and all(face.score < _SURE for face in faces):
+        return sorted(_retry(grey, faces), key=lambda face: -face.width)
+    return faces
