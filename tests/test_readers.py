@@ -149,6 +149,12 @@ def test_an_ambiguous_table_names_the_cause(photos, text, message):
     assert "bad.csv" in str(error.value)
 
 
+def test_pasted_spaces_and_wide_digits_read_as_plain_ones(photos):
+    row = f'"{NAMES[0]}",\uff12\uff14,F,Ann Lee'.replace(" ", "\xa0")
+    (photos / "pasted.csv").write_text(f"path,age,gender,subject\n{row}", encoding="utf-8")
+    assert labels(read_source(photos / "pasted.csv")) == [(NAMES[0], 24, "female", "ann lee")]
+
+
 def test_gender_codes_need_their_meaning(photos):
     (photos / "codes.csv").write_text(f'path,age,sex\nb.jpg,3,1.0\n"{NAMES[0]}",3,0')
     source = read_source(photos / "codes.csv", options=TableOptions(male="1"))

@@ -18,7 +18,7 @@ from d2c.experiments.tables import is_comparable, table_sheet
 from d2c.files import read_csv
 
 pytestmark = pytest.mark.usefixtures("caffe")
-TINY = "--seeds 1 --max-iter 2 --batch-size 2"
+TINY = "--seeds 1 --max-iter 2 --batch-size 8"
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_every_table_and_figure_and_a_kill_midway(sources, tmp_path):
         assert (out / f"tables/table_{name}.tex").exists()
         for row in read_csv(out / f"tables/table_{name}.csv"):
             ours = [cell for column, cell in row.items() if "(ours)" in column]
-            assert ours and ("not run" not in ours or row[""].startswith("Other")), (name, row)
+            assert ours and "not run" not in ours, (name, row)
             assert "small profile" in row["setting"] and ("NOT comparable" in row["setting"] or "beta" in name)
     page = (out / "report.html").read_text()
     assert (

@@ -1,6 +1,7 @@
 """The command line. Each command is a module with `add_arguments` and `run`; heavy imports wait for `run`."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -29,6 +30,8 @@ def _parser() -> argparse.ArgumentParser:
 @contextmanager
 def reporting_errors() -> Iterator[None]:
     """The one place where errors that users can mend become messages."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
         sys.stdout.flush()

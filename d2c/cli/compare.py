@@ -20,7 +20,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     from d2c.experiments.statistics import paired_difference, verdict
-    from d2c.experiments.tables import describe_difference
     from d2c.experiments.trial import error_buckets
     from d2c.models.evaluation import evaluate
     from d2c.models.model import Model
@@ -47,7 +46,7 @@ def run(options: Namespace) -> None:
     print(
         f"{scores['dataset']}, split {scores['split']}, {scores['profile']} profile: {scores['count']:,} {part} faces"
     )
-    print(f"{metric}, the first less the second [95% interval]: {describe_difference(difference)}")
+    print(f"{metric}, the first less the second [95% interval]: {difference}")
     claim = f"They differ by less than {options.margin:g}" if options.margin else "The first is better"
     print(f"{claim}: {verdict([difference], options.margin)}")
     for name in _SHARED_SETTINGS:

@@ -12,7 +12,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--solver", type=Path, metavar="FILE", help="run your own prototxts, as they are written")
     parser.add_argument("--out", type=Path, required=True, metavar="RUN")
     add_engine(parser)
-    parser.add_argument("--bf16", action="store_true", help="mixed precision on --engine torch, for GPUs and CPUs that have it")
+    parser.add_argument(
+        "--bf16", action="store_true", help="mixed precision on --engine torch, for GPUs and CPUs that have it"
+    )
 
 
 def run(options: Namespace) -> None:

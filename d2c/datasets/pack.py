@@ -2,12 +2,7 @@
 
 import hashlib
 import json
-import multiprocessing
 import os
-import signal
-from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,7 +18,7 @@ from d2c.errors import UserError
 from d2c.faces.detect import RIVAL_WIDTH, find_faces
 from d2c.faces.framing import Framing, cut_face, whole_image
 from d2c.faces.images import UnusableImageError, read_image
-from d2c.machine import core_count, die_with_parent
+from d2c.parallel import map_images
 from python_layers.common import Array
 from python_layers.face_store import record_key
 
@@ -54,49 +49,14 @@ class Cutter:
             raise UnusableImageError("several faces of like size")
         return cut_face(photo, found[0], self.framing, self.landmarks)
 
-    def __call__(self, records: list[Record]) -> list[tuple[Outcome, bytes]]:
-        results: list[tuple[Outcome, bytes]] = []
-        for record in records:
-            try:
-                face = self.face(record.file)
-            except UnusableImageError as reason:
-                results.append((str(reason), b""))
-                continue
-            pixels, side = face.tobytes(), self.framing.size
-            outcome = [
-                hashlib.sha256(pixels).hexdigest()[:20],
-                *(round(cv2.mean(plane)[0], 3) for plane in face),
-            ]
-            datum = Datum(channels=3, height=side, width=side, data=pixels, label=record.age)
-            results.append((outcome, datum.SerializeToString()))
-        return results
-
-
-def _start_worker() -> None:
-    die_with_parent()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    cv2.setNumThreads(0)
-
-
-def _cut_all(cutter: Cutter, records: list[Record]) -> Iterator[tuple[Outcome, bytes]]:
-    """In order, and only a little ahead of the writer, so that memory stays flat."""
-    workers = core_count()
-    cv2.setNumThreads(0)
-    pool: Executor
-    if cutter.aligned:
-        pool, chunk = ThreadPoolExecutor(workers), 32
-    else:  # dlib holds the interpreter's lock
-        pool, chunk = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker), 8
-    pending: deque[Future[list[tuple[Outcome, bytes]]]] = deque()
-    try:
-        for start in range(0, len(records), chunk):
-            pending.append(pool.submit(cutter, records[start : start + chunk]))
-            if len(pending) > 8 * workers:
-                yield from pending.popleft().result()
-        while pending:
-            yield from pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    def __call__(self, record: Record) -> tuple[Outcome, bytes]:
+        try:
+            face = self.face(record.file)
+        except UnusableImageError as reason:
+            return str(reason), b""
+        pixels, side = face.tobytes(), self.framing.size
+        outcome = [hashlib.sha256(pixels).hexdigest()[:20], *(round(cv2.mean(plane)[0], 3) for plane in face)]
+        return outcome, Datum(channels=3, height=side, width=side, data=pixels, label=record.age).SerializeToString()
 
 
 def _plan(cutter: Cutter, records: list[Record]) -> str:
@@ -142,7 +102,7 @@ def pack_faces(folder: Path, cutter: Cutter, records: list[Record]) -> list[Outc
     journalled = len(outcomes)
     try:
         with lmdb.open(str(folder / "lmdb"), map_size=2**26) as environment, progress:
-            for outcome, datum in _cut_all(cutter, records[len(outcomes) :]):
+            for outcome, datum in map_images(cutter, records[len(outcomes) :], detects=not cutter.aligned):
                 outcomes.append(outcome)
                 if datum:
                     items.append((record_key(key), datum))

@@ -40,6 +40,11 @@ class Difference:
         half = float(np.hypot(seed_t * self.seed_error, bucket_t * self.bucket_error))
         return self.mean - half, self.mean + half
 
+    def __str__(self) -> str:
+        low, high = self.interval()
+        interval = f"[{low:+.2f}, {high:+.2f}]" if np.isfinite(low) else "(no interval)"
+        return f"{self.mean:+.2f} {interval}, {self.seeds} seed{'s' * (self.seeds > 1)}"
+
 
 def paired_difference(first: Sequence[Sequence[Buckets]], second: Sequence[Sequence[Buckets]]) -> Difference:
     """First less second, each indexed by seed and then split. Splits count equally, as in the papers."""

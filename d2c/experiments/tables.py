@@ -1,4 +1,4 @@
-"""A study's results as tables and verdicts, in plain text cells."""
+"""A study's results as tables, in plain text cells."""
 
 import json
 from dataclasses import dataclass
@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from d2c.experiments.catalog import CLAIMS, ROLES, Cell, Claim, Table
-from d2c.experiments.statistics import Difference, paired_difference, verdict
-from d2c.experiments.study import ON, Budget, Study
+from d2c.experiments.catalog import ROLES, Cell, Table
+from d2c.experiments.study import Budget, Study
 from python_layers.common import read_stored
 
 NOT_RUN = "not run"
@@ -97,9 +96,10 @@ def _ours(study: Study, role: str, cell: Cell, split: int | None = None) -> str:
 def _our_rows(study: Study, name: str, table: Table) -> dict[str, dict[str, str]]:
     about = study.datasets.get(study.key_of(table.role) or "", {})
     if name == "1":
+        counts = about.get("subsets") or {}
         return {
-            row: {column: str(count) for column, count in cells.items()}
-            for row, cells in (about.get("subsets") or {}).items()
+            row: {subset: str(counts.get(row, {}).get(subset, 0)) for subset in ("S1", "S2", "S3")}
+            for row in ([*published()[name], *counts] if counts else [])
         }
     rows = {}
     for label, cells in table.rows.items():
@@ -138,61 +138,3 @@ def table_sheet(study: Study, name: str, table: Table) -> Sheet:
     number = f"Table {name}" if name.isdigit() or name.isupper() else "section 4"
     header = ["", *(f"{column} (ours)" for column in our_columns), *(f"{column} ({label})" for column in paper_columns)]
     return Sheet(f"table_{name}", f"{paper_name} {number}: {table.title}", caption, header, rows)
-
-
-def claim_differences(study: Study, claim: Claim) -> list[Difference | None]:
-    differences = []
-    for pair in claim.pairs:
-        first, second = (study.results(claim.role, arm) for arm in pair)
-        seeds = sorted(first.keys() & second.keys())
-        sides = (
-            [[result["buckets"][claim.metric] for result in side[seed]] for seed in seeds] for side in (first, second)
-        )
-        differences.append(paired_difference(*sides) if seeds else None)
-    return differences
-
-
-def describe_difference(difference: Difference | None) -> str:
-    if difference is None:
-        return NOT_RUN
-    low, high = difference.interval()
-    interval = f"[{low:+.2f}, {high:+.2f}]" if np.isfinite(low) else "(no interval)"
-    return f"{difference.mean:+.2f} {interval}, {difference.seeds} seed{'s' * (difference.seeds > 1)}"
-
-
-def verdict_sheets(study: Study) -> list[Sheet]:
-    """One for each dataset of real faces."""
-    rows: dict[str, list[list[str]]] = {}
-    for claim in CLAIMS:
-        key = study.key_of(claim.role)
-        if key is None or study.datasets[key]["synthetic"] or (claim.twin and key == ON):
-            continue
-        differences = claim_differences(study, claim)
-        found = [difference for difference in differences if difference]
-        outcome = (
-            NOT_RUN if not found else verdict(found, claim.margin) if len(found) == len(differences) else "unresolved"
-        )
-        details = [
-            f"{a.name} less {b.name}: {describe_difference(d)}"
-            for (a, b), d in zip(claim.pairs, differences, strict=True)
-        ]
-        text = claim.text + (f" (margin {claim.margin} years)" if claim.margin else "")
-        rows.setdefault(key, []).append([text, outcome, "; ".join(details) if found else ""])
-    sheets = []
-    for key, claims in rows.items():
-        scope = (
-            ""
-            if key != ON and is_comparable(study, key)
-            else " They judge the claims in this setting, not the papers' own."
-        )
-        header = ["Claim", "Verdict", "Difference in error [95% interval]"]
-        sheets.append(
-            Sheet(
-                f"verdicts_{key}",
-                f"Verdicts on {study.datasets[key]['name']}",
-                f"{setting(study, key)}.{scope}",
-                header,
-                claims,
-            )
-        )
-    return sheets

@@ -99,6 +99,8 @@ class _SlurmTask:
             self.process.wait(60)
         return DelayedSubmission(_SlurmTask(), work, gpu)
 
+    __submitit_checkpoint__ = checkpoint  # the name that submitit documents; 1.5 still looks for the other
+
 
 def parse_slurm(text: str) -> dict[str, str]:
     """partition=a,b,time=60 as sbatch options; a comma starts a new one only before NAME=."""

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from d2c.engines import open_engine
 from d2c.faces.detect import find_faces
-from d2c.faces.framing import cut_face, whole_image
+from d2c.faces.framing import Framing, cut_face, whole_image
 from d2c.faces.images import UnusableImageError, find_images, read_image
 from d2c.faces.landmarks import find_landmark_model
 from d2c.models.estimator import BATCH, Estimator
 from d2c.models.interval import Interval
 from d2c.models.onnx_model import OnnxForward
+from d2c.parallel import map_images
 from python_layers.common import GENDERS, Array
 
 NO_FACE = "no face found"
@@ -30,6 +32,23 @@ class Prediction:
     error: str | None = None
 
 
+_Row = tuple[Prediction, Array | None]  # with its framed face
+
+
+def _cut(file: str, framing: Framing, landmarks: Path | None, aligned: bool) -> list[_Row]:
+    if Path(file).is_dir():
+        return [(Prediction(file, error="no images in this folder"), None)]
+    try:
+        photo = read_image(file)
+    except UnusableImageError as reason:
+        return [(Prediction(file, error=str(reason)), None)]
+    if aligned:
+        return [(Prediction(file, [0, 0, photo.shape[1], photo.shape[0]]), whole_image(photo, framing.size))]
+    if not (found := find_faces(photo, every=True)):
+        return [(Prediction(file, error=NO_FACE), None)]
+    return [(Prediction(file, face.box), cut_face(photo, face, framing, landmarks)) for face in found]
+
+
 class Predictor:
     """`model` is a run folder, a caffemodel or an exported .onnx file. Use it in a `with` block."""
 
@@ -41,7 +60,6 @@ class Predictor:
         gpu: int | None = None,
     ) -> None:
         self._landmarks = landmarks
-        self._landmark_model: Path | None = None
         if Path(model).suffix.lower() == ".onnx":
             forward = OnnxForward(Path(model))
             self._estimator = Estimator(forward, forward.about)
@@ -60,23 +78,7 @@ class Predictor:
     def __exit__(self, *exception: object) -> None:
         self._estimator.close()
 
-    def _cut(self, file: str, aligned: bool) -> list[tuple[Prediction, Array | None]]:
-        framing = self._estimator.framing
-        try:
-            photo = read_image(file)
-        except UnusableImageError as reason:
-            return [(Prediction(file, error=str(reason)), None)]
-        if aligned:
-            return [(Prediction(file, [0, 0, photo.shape[1], photo.shape[0]]), whole_image(photo, framing.size))]
-        if framing.template and self._landmark_model is None:
-            self._landmark_model = find_landmark_model(self._landmarks)
-        found = find_faces(photo, every=True)
-        faces: list[tuple[Prediction, Array | None]] = [
-            (Prediction(file, face.box), cut_face(photo, face, framing, self._landmark_model)) for face in found
-        ]
-        return faces or [(Prediction(file, error=NO_FACE), None)]
-
-    def _complete(self, rows: list[tuple[Prediction, Array | None]]) -> list[Prediction]:
+    def _complete(self, rows: list[_Row]) -> list[Prediction]:
         predictions = [prediction for prediction, _ in rows]
         faces = {row: face for row, (_, face) in enumerate(rows) if face is not None}
         if not faces:
@@ -94,16 +96,19 @@ class Predictor:
 
     def stream(self, photos: Iterable[str | Path], aligned: bool = False) -> Iterator[Prediction]:
         """Files and folders in; a row per face out, widest first. `aligned` takes each image as one cut face."""
-        rows: list[tuple[Prediction, Array | None]] = []
-        for photo in photos:
-            files = find_images(Path(photo)) if Path(photo).is_dir() else [photo]
-            if not files:
-                rows.append((Prediction(str(photo), error="no images in this folder"), None))
-            for file in files:
-                rows += self._cut(str(file), aligned)
-                if len(rows) >= BATCH:
-                    yield from self._complete(rows)
-                    rows = []
+        # A file has no images below it, and stands for itself.
+        # A file has no images below it, and stands for itself.
+        files = [file for photo in photos for file in list(map(str, find_images(Path(photo)))) or [str(photo)]]
+        framing = self._estimator.framing
+        if framing.template and not aligned:
+            self._landmarks = find_landmark_model(self._landmarks)
+        cut = partial(_cut, framing=framing, landmarks=self._landmarks, aligned=aligned)
+        rows: list[_Row] = []
+        for found in map_images(cut, files, detects=not aligned):
+            rows += found
+            if len(rows) >= BATCH:
+                yield from self._complete(rows)
+                rows = []
         yield from self._complete(rows)
 
     def predict(self, *photos: str | Path, aligned: bool = False) -> list[Prediction]:

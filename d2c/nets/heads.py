@@ -12,6 +12,8 @@ from d2c.nets.trunks import Features
 from python_layers.common import UNKNOWN_GENDER
 from python_layers.stopping import Patience
 
+_TYPICAL_AGE = 35
+
 
 @dataclass(frozen=True)
 class Task:
@@ -119,7 +121,8 @@ def ldl(net: Net, features: Features, task: Task) -> None:
 
 
 def age_reg(net: Net, features: Features, task: Task) -> None:
-    net.l1_loss("age_loss", net.output("age", features.last, 1), "true_age")
+    # From 0, every face would pull the same way for so long that VGG-16 overshoots and diverges.
+    net.l1_loss("age_loss", net.output("age", features.last, 1, start=_TYPICAL_AGE), "true_age")
 
 
 def gender_cls(net: Net, features: Features, task: Task, weight: float = 1) -> None:

@@ -11,8 +11,8 @@ from d2c.errors import UserError
 
 
 def _folded(path: str) -> list[str]:
-    """Windows ignores case, macOS decomposes accents, and neither shows in a file manager."""
-    return unicodedata.normalize("NFC", path).casefold().split("/")
+    """Windows ignores case, macOS decomposes accents, and pasted spaces may be unbreakable ones."""
+    return unicodedata.normalize("NFKC", path).casefold().split("/")
 
 
 def _name(parts: list[str]) -> str:

@@ -1,6 +1,7 @@
 """Label tables (MORPH II's, APPA-REAL's and anyone's) and Caffe list files."""
 
 import re
+import unicodedata
 from pathlib import Path
 
 from d2c.datasets.readers.locate import Locator
@@ -88,6 +89,7 @@ def read_table(path: Path, locator: Locator, options: TableOptions, part: str = 
     source = Source("morph2", locator.root, protocol="morph") if is_morph else Source("table", locator.root)
     for number, row in rows:
         cell = dict.fromkeys(COLUMNS, "") | {role: row[i] for role, i in columns.items() if i < len(row)}
+        cell = {role: text if role == "path" else unicodedata.normalize("NFKC", text) for role, text in cell.items()}
         try:
             if any(row[len(header) :]):
                 raise ValueError("it has more cells than the header; quote values that hold the separator")

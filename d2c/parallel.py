@@ -1,0 +1,50 @@
+"""Image work on every core."""
+
+import multiprocessing
+import signal
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from typing import TypeVar
+
+import cv2
+
+from d2c.machine import core_count, die_with_parent
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def _start_worker() -> None:
+    die_with_parent()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _apply(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    return [function(item) for item in items]
+
+
+def map_images(function: Callable[[Item], Result], items: Sequence[Item], detects: bool) -> Iterator[Result]:
+    """In order, and only a little ahead of the reader, so that memory stays flat."""
+    workers, chunk = core_count(), 4 if detects else 32
+    if len(items) <= chunk or workers == 1:
+        yield from map(function, items)
+        return
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(0)  # OpenCV's own pool would compete with ours, and does not survive a fork
+    pool: Executor
+    if detects:  # dlib holds the interpreter's lock
+        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker)
+    else:
+        pool = ThreadPoolExecutor(workers)
+    pending: deque[Future[list[Result]]] = deque()
+    try:
+        for start in range(0, len(items), chunk):
+            pending.append(pool.submit(_apply, function, items[start : start + chunk]))
+            if len(pending) > 8 * workers:
+                yield from pending.popleft().result()
+        while pending:
+            yield from pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+        cv2.setNumThreads(threads)
