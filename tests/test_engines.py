@@ -149,7 +149,7 @@ def test_deep_trunks_match_or_are_as_near_to_caffe_as_caffe_is_to_float64(caffe,
         assert caffes_own < 0.05, "the float64 run computes something else"
         return 0 if gap <= caffes_own else gap
 
-    options = {"weight_decay": 0, "base_lr": 1e-6, "max_iter": 3, "batch": 2}
+    options = {"weight_decay": 0, "base_lr": 1e-6, "max_iter": 3, "batch": 8}
     assert_engines_agree(tmp_path, small, "dmtl", trunk, measure=measure, **options)
 
 

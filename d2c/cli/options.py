@@ -38,6 +38,10 @@ def add_engine(parser: ArgumentParser, gpu: bool = True) -> None:
         parser.add_argument("--gpu", type=one_gpu, metavar="N", help="default: the CPU")
 
 
+def add_bf16(parser: ArgumentParser) -> None:
+    parser.add_argument("--bf16", action="store_true", help="train in mixed precision, on --engine torch")
+
+
 def add_landmarks(parser: ArgumentParser) -> None:
     parser.add_argument("--landmarks", type=Path, metavar="FILE", help="dlib's 5- or 68-point model, or D2C_LANDMARKS")
 

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from d2c.cli.options import PROFILES, add_engine, add_landmarks, at_least, one_gpu
+from d2c.cli.options import PROFILES, add_bf16, add_engine, add_landmarks, at_least, one_gpu
 from d2c.errors import UserError
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--seeds", type=at_least(int, 1), default=3, metavar="N", help="how many seeds (3)")
     add("--profile", choices=PROFILES, help="default: paper, or a built dataset's own")
     add_engine(parser, gpu=False)
+    add_bf16(parser)
     add("--max-iter", type=at_least(int, 1), metavar="N", help="cap every run, for a quick trial")
     add("--batch-size", type=at_least(int, 2), metavar="N")
     add("--allow-missing", action="store_true", help="accept partial downloads")
@@ -107,7 +108,11 @@ def run(options: Namespace) -> None:
     names = options.tables and [name for word in options.tables for name in word.split(",") if name]
     study.exhibits(names)
     slurm = options.slurm and parse_slurm(options.slurm)
-    engines = [] if options.report_only else [open_engine(options.engine, gpu) for gpu in options.gpus or [None]]
+    engines = (
+        []
+        if options.report_only
+        else [open_engine(options.engine, gpu, options.bf16) for gpu in options.gpus or [None]]
+    )
     _gather_datasets(study, options)
     trials = [
         trial

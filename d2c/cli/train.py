@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from d2c.cli.options import add_engine, add_net, given_net_options, train_settings
+from d2c.cli.options import add_bf16, add_engine, add_net, given_net_options, train_settings
 from d2c.errors import UserError
 
 
@@ -12,9 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--solver", type=Path, metavar="FILE", help="run your own prototxts, as they are written")
     parser.add_argument("--out", type=Path, required=True, metavar="RUN")
     add_engine(parser)
-    parser.add_argument(
-        "--bf16", action="store_true", help="mixed precision on --engine torch, for GPUs and CPUs that have it"
-    )
+    add_bf16(parser)
 
 
 def run(options: Namespace) -> None:

@@ -56,6 +56,7 @@ class Forward(Protocol):
 
 class Engine(Protocol):
     name: str
+    bf16: bool
 
     def version(self) -> str: ...
 

@@ -69,7 +69,7 @@ class CaffeForward:
 
 
 class CaffeEngine:
-    name = "caffe"
+    name, bf16 = "caffe", False
 
     def __init__(self, gpu: int | None = None, bf16: bool = False) -> None:
         if bf16:

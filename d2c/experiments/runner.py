@@ -36,7 +36,7 @@ def run_trials(
             works = []
             for trial in phase:
                 try:
-                    works.append(Work.plan(study, trial, engine.name))
+                    works.append(Work.plan(study, trial, engine))
                 except UserError as error:
                     finish(trial, str(error))
             for work, failure in execute(works):

@@ -46,11 +46,11 @@ def error_buckets(evaluation: Evaluation) -> dict[str, Buckets]:
     return buckets
 
 
-def _command(settings: TrainSettings, engine: str) -> str:
+def _command(settings: TrainSettings, engine: Engine) -> str:
     options = {name: value for name, value in vars(settings.net).items() if value is not None}
     flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in options.items())
-    flags += " --whole" * settings.whole
-    return f"d2c train {flags} --data DATA --split {settings.split} --engine {engine} --out RUN"
+    flags += " --whole" * settings.whole + " --bf16" * engine.bf16
+    return f"d2c train {flags} --data DATA --split {settings.split} --engine {engine.name} --out RUN"
 
 
 def _curves(curves: Curves) -> dict[str, Any]:
@@ -69,12 +69,13 @@ class Work:
     trial: Trial
     settings: TrainSettings
     engine: str
+    bf16: bool
     folder: Path
     result: Path
     keep_model: bool
 
     @classmethod
-    def plan(cls, study: Study, trial: Trial, engine: str) -> "Work":
+    def plan(cls, study: Study, trial: Trial, engine: Engine) -> "Work":
         arm, budget = trial.arm, study.budget
         rate = trial.rate or study.chosen_rate(trial)
         net = NetSettings(arm.net, arm.trunk, beta=arm.beta, rate=rate, seed=trial.seed, **vars(budget))
@@ -82,9 +83,8 @@ class Work:
         # D2C's tables train on the whole split; Ito's recipe needs its validation faces.
         settings = TrainSettings(study.paths[trial.key].absolute(), net, split, whole=not (arm.validated or arm.trunk))
         keep = not trial.rate and trial.seed == 0 and trial.split == study.splits(trial.key, arm)[0]
-        return cls(
-            trial, settings, engine, study.run_folder(trial).absolute(), study.result_path(trial).absolute(), keep
-        )
+        folder, result = study.run_folder(trial).absolute(), study.result_path(trial).absolute()
+        return cls(trial, settings, engine.name, engine.bf16, folder, result, keep)
 
     def _scores(self, model: Model, engine: Engine) -> Result:
         test = evaluate(model, self.settings.data, engine=engine)
@@ -100,12 +100,12 @@ class Work:
         return {"scores": scores, "buckets": buckets}
 
     def carry_out(self, gpu: int | None) -> None:
-        engine, preparation = open_engine(self.engine, gpu), Preparation(self.settings)
+        engine, preparation = open_engine(self.engine, gpu, self.bf16), Preparation(self.settings)
         if self.trial.rate:
             short = replace(self.settings.net, max_iter=math.ceil(RATE_TRIAL_SHARE * preparation.design.max_iter))
             preparation = Preparation(replace(self.settings, net=short), preparation.dataset)
         result: Result = {
-            "command": _command(preparation.settings, engine.name),
+            "command": _command(preparation.settings, engine),
             "seed": self.trial.seed,
             "d2c": version("d2c"),
         }

@@ -34,13 +34,7 @@ class TorchEngine:
         self.device, self.bf16 = torch.device("cpu" if gpu is None else f"cuda:{gpu}"), bf16
         self._interrupted = False
         if gpu is None:
-            import numba
-
             _keep_freed_memory()
-            # The two share one OpenMP pool, which numba widens to every core when it starts.
-            threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
-            numba.set_num_threads(threads)
-            torch.set_num_threads(threads)
         else:
             torch.backends.cudnn.benchmark = True
 

@@ -16,6 +16,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 F32 = np.float32
 LRN_SIZE, LRN_BETA = 5, 0.75  # AlexNet's; other values take the general path
 
+# The two share one OpenMP pool, which numba widens to every core when it starts.
+_threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+numba.set_num_threads(_threads)
+torch.set_num_threads(_threads)
+
 
 def _compiled(parallel: bool = False) -> Callable[[Function], Function]:
     # No flag that assumes finite numbers: a diverged run must still show as one.
@@ -103,19 +108,23 @@ def _backward(
     alpha: np.float32,
     k: np.float32,
 ) -> None:
-    _, stride, pad = pool
+    (_, stride, pad), (width, channels) = pool, x.shape[2:]
     for n in numba.prange(len(x)):
-        image = gradient[n]
-        image[:] = 0
+        flat, targets, amounts = gradient[n].ravel(), np.empty(channels, np.uint32), np.empty(channels, F32)
+        flat[:] = 0
         for row in range(slopes.shape[1]):
             for column in range(slopes.shape[2]):
                 slope, places = slopes[n, row, column], winners[n, row, column]
                 top, left = row * stride - pad, column * stride - pad
-                for c in range(len(places)):
-                    if places[c] != 255:
-                        image[top + (places[c] >> 4), left + (places[c] & 15), c] += slope[c]
+                # Where nothing won, a zero goes to the first pixel: a branch here would be mispredicted.
+                for c in range(channels):
+                    won, place = places[c] != 255, np.int32(places[c])
+                    targets[c] = (((top + (place >> 4)) * width + left + (place & 15)) * channels if won else 0) + c
+                    amounts[c] = slope[c] if won else F32(0)
+                for c in range(channels):
+                    flat[targets[c]] += amounts[c]
         if alpha != 0:
-            _lrn_backward(x[n], image, alpha, k)
+            _lrn_backward(x[n], gradient[n], alpha, k)
 
 
 def _channels_last(tensor: torch.Tensor) -> Array:
