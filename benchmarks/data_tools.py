@@ -13,11 +13,11 @@ from d2c.faces.images import find_images
 from d2c.faces.landmarks import find_landmark_model
 
 
-def linked(images: list[Path], folder: Path, copies: int) -> Path:
+def linked(source: Path, folder: Path, copies: int) -> Path:
     for copy in range(copies):
         (folder / f"copy{copy}").mkdir(parents=True)
-        for image in images:
-            (folder / f"copy{copy}" / image.name).symlink_to(image.absolute())
+        for name in find_images(source):
+            (folder / f"copy{copy}" / Path(name).name).symlink_to(source.absolute() / name)
     return folder
 
 
@@ -29,7 +29,7 @@ def ours(source: Path, out: Path, *options: str) -> float:
 
 def packing(source: Path, scratch: Path, profile: str, size: int, rounds: int) -> None:
     runtime, listing, out = find_runtime(), scratch / "list.txt", scratch / "out"
-    listing.write_text("".join(f"{image.name} {image.name.split('_')[0]}\n" for image in find_images(source)))
+    listing.write_text("".join(f"{name} {name.split('_')[0]}\n" for name in find_images(source)))
 
     def caffes() -> None:
         resize = [f"-resize_height={size}", f"-resize_width={size}"]
@@ -45,7 +45,7 @@ def packing(source: Path, scratch: Path, profile: str, size: int, rounds: int) -
 
 
 def detecting(source: Path, scratch: Path, copies: int, rounds: int) -> None:
-    photos, out = linked(find_images(source), scratch / f"photos{copies}", copies), scratch / "out"
+    photos, out = linked(source, scratch / f"photos{copies}", copies), scratch / "out"
 
     def plain() -> None:
         run([sys.executable, HERE / "plain_dlib.py", photos, out, find_landmark_model()])
@@ -57,7 +57,7 @@ def detecting(source: Path, scratch: Path, copies: int, rounds: int) -> None:
 
 def scaling(source: Path, scratch: Path) -> None:
     for copies in (1, 10):
-        folder, peaks = linked(find_images(source), scratch / f"faces{copies}", copies), []
+        folder, peaks = linked(source, scratch / f"faces{copies}", copies), []
         seconds = median_seconds({"": lambda: peaks.append(ours(folder, scratch / "out", "--profile", "small"))}, 1)  # noqa: B023
         print(f"{copies} x UTKFace, small profile: {seconds['']:.1f} s, peak memory {peaks[0]:.2f} GB", flush=True)
 

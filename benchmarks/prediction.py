@@ -43,7 +43,10 @@ def main() -> None:
         exported = Path(name, "model.onnx")
         report("export", median_seconds({"d2c": lambda: run([D2C, "export", options.run, "--out", exported])}, 1))
         forward_passes(Model(options.run), exported)
-        for title, given, rounds in (("one photo", photos[0], 3), (f"{len(photos)} photos", options.photos, 1)):
+        for title, given, rounds in (
+            ("one photo", options.photos / photos[0], 3),
+            (f"{len(photos)} photos", options.photos, 1),
+        ):
             commands = {"from the export": exported, "from the run, on Caffe": options.run}
             sides = {
                 side: lambda m=model, p=given: run([D2C, "predict", "--engine", "caffe", m, p])

@@ -1,7 +1,8 @@
-"""This machine's cache folder, cores and child processes."""
+"""This machine's cache folder, cores, memory and child processes."""
 
 import ctypes
 import os
+import platform
 import signal
 import sys
 from pathlib import Path
@@ -23,3 +24,12 @@ def die_with_parent() -> None:
     if sys.platform == "linux":
         set_parent_death_signal = 1
         ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+
+
+def keep_freed_memory() -> None:
+    """glibc returns large blocks to the system, so a loop would fault its arrays in anew each time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, -1)

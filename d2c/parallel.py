@@ -24,22 +24,24 @@ def _apply(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
     return [function(item) for item in items]
 
 
-def map_images(function: Callable[[Item], Result], items: Sequence[Item], detects: bool) -> Iterator[Result]:
-    """In order, and only a little ahead of the reader, so that memory stays flat."""
-    workers, chunk = core_count(), 4 if detects else 32
+def map_images(function: Callable[[Item], Result], items: Sequence[Item], detects: bool, side: int) -> Iterator[Result]:
+    """In order, and only a little ahead of the reader, so that memory stays flat. Results hold faces of `side`."""
+    workers, chunk = core_count(), 4 if detects else 48
     if len(items) <= chunk or workers == 1:
         yield from map(function, items)
         return
+    yield function(items[0])  # loads the models once, for every worker
     threads = cv2.getNumThreads()
     cv2.setNumThreads(0)  # OpenCV's own pool would compete with ours, and does not survive a fork
     pool: Executor
-    if detects:  # dlib holds the interpreter's lock
+    # Threads spare large faces a trip through a pipe, but dlib and small faces would fight over the GIL.
+    if detects or side < 128:
         pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker)
     else:
         pool = ThreadPoolExecutor(workers)
     pending: deque[Future[list[Result]]] = deque()
     try:
-        for start in range(0, len(items), chunk):
+        for start in range(1, len(items), chunk):
             pending.append(pool.submit(_apply, function, items[start : start + chunk]))
             if len(pending) > 8 * workers:
                 yield from pending.popleft().result()

@@ -18,6 +18,7 @@ from d2c.errors import UserError
 from d2c.faces.detect import RIVAL_WIDTH, find_faces
 from d2c.faces.framing import Framing, cut_face, whole_image
 from d2c.faces.images import UnusableImageError, read_image
+from d2c.machine import keep_freed_memory
 from d2c.parallel import map_images
 from python_layers.common import Array
 from python_layers.face_store import record_key
@@ -94,6 +95,7 @@ def _commit(environment: Any, items: list[tuple[bytes, bytes]]) -> None:
 
 def pack_faces(folder: Path, cutter: Cutter, records: list[Record]) -> list[Outcome]:
     """An outcome per record. The faces kept get the keys 0, 1, 2 and so on."""
+    keep_freed_memory()
     outcomes = _resume(folder, _plan(cutter, records))
     key = sum(not isinstance(outcome, str) for outcome in outcomes)
     per_commit = min(_BYTES_PER_COMMIT // (3 * cutter.framing.size**2), _RECORDS_PER_COMMIT)
@@ -102,7 +104,7 @@ def pack_faces(folder: Path, cutter: Cutter, records: list[Record]) -> list[Outc
     journalled = len(outcomes)
     try:
         with lmdb.open(str(folder / "lmdb"), map_size=2**26) as environment, progress:
-            for outcome, datum in map_images(cutter, records[len(outcomes) :], detects=not cutter.aligned):
+            for outcome, datum in map_images(cutter, records[len(outcomes) :], not cutter.aligned, cutter.framing.size):
                 outcomes.append(outcome)
                 if datum:
                     items.append((record_key(key), datum))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ class Face:
 
 def write_faces(folder: Path, faces: Sequence[Face]) -> None:
     names = [column.name for column in fields(Face)]
-    rows = ([key, *(getattr(face, name) for name in names)] for key, face in enumerate(faces))
+    rows = ([key, *cells] for key, cells in enumerate(map(attrgetter(*names), faces)))
     write_csv(folder / "faces.csv", ["key", *names], rows)
 
 

@@ -30,7 +30,9 @@ class Framing:
 
 def whole_image(image: Array, size: int) -> Array:
     """A face that came cut out. Like every framed face it is (3, size, size) uint8 BGR."""
-    return np.stack(cv2.split(resize(image, size, size)))
+    face = np.empty((3, size, size), np.uint8)
+    cv2.split(resize(image, size, size), list(face))
+    return face
 
 
 def _similarity(source: Array, target: Array) -> Array:

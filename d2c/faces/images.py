@@ -25,13 +25,14 @@ class UnusableImageError(UserError):
     """The message is the reason, without the file's name, so that reasons can be counted."""
 
 
-def find_images(folder: Path) -> list[Path]:
-    """Every image below `folder`, less the hidden files that macOS and editors leave."""
+def find_images(folder: Path) -> list[str]:
+    """Every image's path from `folder`, less the hidden files that macOS and editors leave."""
     found = []
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".") and name != "__MACOSX"]
-        found += [os.path.join(parent, n) for n in names if n.lower().endswith(SUFFIXES) and n[0] != "."]
-    return [Path(name) for name in sorted(found)]
+        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+        found += [prefix + name for name in names if name.lower().endswith(SUFFIXES) and name[0] != "."]
+    return sorted(found)
 
 
 def read_image(path: Path | str) -> Array:

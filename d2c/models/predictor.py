@@ -98,13 +98,13 @@ class Predictor:
         """Files and folders in; a row per face out, widest first. `aligned` takes each image as one cut face."""
         # A file has no images below it, and stands for itself.
         # A file has no images below it, and stands for itself.
-        files = [file for photo in photos for file in list(map(str, find_images(Path(photo)))) or [str(photo)]]
+        files = [file for one in photos for file in [str(Path(one, n)) for n in find_images(Path(one))] or [str(one)]]
         framing = self._estimator.framing
         if framing.template and not aligned:
             self._landmarks = find_landmark_model(self._landmarks)
         cut = partial(_cut, framing=framing, landmarks=self._landmarks, aligned=aligned)
         rows: list[_Row] = []
-        for found in map_images(cut, files, detects=not aligned):
+        for found in map_images(cut, files, not aligned, framing.size):
             rows += found
             if len(rows) >= BATCH:
                 yield from self._complete(rows)

@@ -70,7 +70,7 @@ def read_source(path: Path, kind: str | None = None, options: TableOptions | Non
     if mats and kind in (None, "imdb-wiki"):
         return read_imdb_wiki(root, mats)
 
-    files = [image.relative_to(root).as_posix() for image in find_images(root)]
+    files = find_images(root)
     tables = nearby if path.is_file() else [p for p in nearby if p.suffix.lower() in _TABLE_SUFFIXES]
     wants_table = tables and kind in (None, "table", "morph2")
     if wants_table and (source := _read_tables(tables, Locator(root, files), options)):

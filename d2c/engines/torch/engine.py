@@ -1,7 +1,5 @@
 """The PyTorch engine as the driver sees it."""
 
-import ctypes
-import platform
 from collections.abc import Generator
 from pathlib import Path
 
@@ -12,17 +10,9 @@ from d2c.engines import Event, Job, Saved, Validated
 from d2c.engines.torch.inference import TorchForward
 from d2c.engines.torch.solver import Solver
 from d2c.errors import UserError
+from d2c.machine import keep_freed_memory
 
 _GPU_STEPS_PER_REPORT = 50
-
-
-def _keep_freed_memory() -> None:
-    """glibc returns large blocks to the system, so each step would fault its maps and gradients in anew."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, -1)
 
 
 class TorchEngine:
@@ -34,7 +24,7 @@ class TorchEngine:
         self.device, self.bf16 = torch.device("cpu" if gpu is None else f"cuda:{gpu}"), bf16
         self._interrupted = False
         if gpu is None:
-            _keep_freed_memory()
+            keep_freed_memory()
         else:
             torch.backends.cudnn.benchmark = True
 
