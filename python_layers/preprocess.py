@@ -1,5 +1,6 @@
 """Stored faces to network input. Training, evaluation and prediction all come through here."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple, Optional, Sequence
 
@@ -43,12 +44,21 @@ def resize_matrix(source: int, target: int) -> Array:
     return matrix.astype(np.float32)
 
 
+def _mirrored(face: Array) -> Array:
+    """Reversing words and their byte order is several times quicker than reversing single bytes."""
+    word = f"u{math.gcd(face.shape[2], 8)}"
+    return np.ascontiguousarray(face).view(f">{word}")[:, :, ::-1].astype(f"<{word}", order="C").view(np.uint8)
+
+
 def fill_batch(out: Array, faces: Sequence[Array], spec: InputSpec, views: Views) -> None:
     """Write (3, S, S) uint8 faces into `out`, one at a time so that each stays in the cache."""
     mean = np.array(spec.mean or (0, 0, 0), np.float32).reshape(3, 1, 1)
     for index, (face, image) in enumerate(zip(faces, out)):
         rows = slice(views.top[index], views.top[index] + spec.crop)
-        columns = slice(views.left[index], views.left[index] + spec.crop)
+        left = views.left[index]
+        if views.flip[index]:
+            face, left = _mirrored(face), spec.size - spec.crop - left
+        columns = slice(left, left + spec.crop)
         if face.shape[1] == spec.size:
             crop = face[:, rows, columns]
         else:
@@ -56,7 +66,7 @@ def fill_batch(out: Array, faces: Sequence[Array], spec: InputSpec, views: Views
             crop = matrix[rows] @ face.astype(np.float32) @ matrix[columns].T
         if views.colour is not None:
             crop = np.tensordot(views.colour[index], crop, 1)
-        image[...] = crop[:, :, ::-1] if views.flip[index] else crop
+        image[...] = crop
         if spec.standardise:
             image -= image.mean()
             image /= max(float(image.std()), 1e-3)

@@ -132,4 +132,4 @@ def test_code_for_caffes_interpreter_is_python_3_6_and_never_imports_the_library
         for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 6))):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 module = getattr(node, "module", None) or node.names[0].name
-                assert module.split(".")[0] in allowed | {"time", "traceback", "typing"}, path
+                assert module.split(".")[0] in allowed | {"math", "time", "traceback", "typing"}, path

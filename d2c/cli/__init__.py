@@ -16,7 +16,7 @@ COMMANDS = (
 )
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="d2c", description="Age estimation after D2C and Ito et al., on Caffe.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in COMMANDS:
@@ -50,7 +50,7 @@ def reporting_errors() -> Iterator[None]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    options = _parser().parse_args(arguments)
+    options = build_parser().parse_args(arguments)
     with reporting_errors():
         options.command(options)
 

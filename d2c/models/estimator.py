@@ -8,8 +8,9 @@ import numpy as np
 
 from d2c.engines import Forward
 from d2c.faces.framing import Framing
+from d2c.faces.inputs import net_input
 from python_layers.common import Array
-from python_layers.preprocess import InputSpec, centre_views, fill_batch
+from python_layers.preprocess import InputSpec, centre_views
 
 BATCH = 32
 
@@ -29,9 +30,7 @@ class Estimator:
         self.framing = Framing(**about["dataset"]["framing"])
 
     def prepare(self, faces: Sequence[Array]) -> Array:
-        images = np.empty((len(faces), 3, self.spec.crop, self.spec.crop), np.float32)
-        fill_batch(images, faces, self.spec, centre_views(self.spec, len(faces)))
-        return images
+        return net_input(faces, self.spec, centre_views(self.spec, len(faces)))
 
     def _outputs(self, faces: Sequence[Array]) -> dict[str, Array]:
         images = self.prepare(faces)

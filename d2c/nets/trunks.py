@@ -19,7 +19,7 @@ class Features:
 class Trunk:
     build: Callable[[Net], Features]
     input: InputSpec
-    ito_rate: float
+    ito_rate: float  # the small profile's were chosen on UTKFace's validation faces; the others are untuned
     msra: bool = True
     pretrained: str | None = None  # a model on the Hugging Face hub
 
@@ -129,7 +129,7 @@ TRUNKS = {
     },
     "vgg16": {
         "paper": Trunk(partial(vgg16, width=64, hidden=4096), _ito(64), 0.001),
-        "small": Trunk(partial(vgg16, width=16, hidden=512), _ito(32), 0.001),
+        "small": Trunk(partial(vgg16, width=16, hidden=512), _ito(32), 0.003),
     },
     "resnet152": {
         "paper": Trunk(partial(_resnet152, width=64, hidden=4096), _ito(64), 0.01),
@@ -137,7 +137,7 @@ TRUNKS = {
     },
     "wrn16_8": {
         "paper": Trunk(partial(wrn16, widen=8, hidden=4096), _ito(64), 0.01),
-        "small": Trunk(partial(wrn16, widen=1, hidden=512), _ito(32), 0.01),
+        "small": Trunk(partial(wrn16, widen=1, hidden=512), _ito(32), 0.03),
     },
     "resnet18": _pretrained("resnet18", (2, 2, 2, 2), bottleneck=False),
     "resnet50": _pretrained("resnet50", (3, 4, 6, 3), bottleneck=True),

@@ -9,9 +9,10 @@ from torch import Tensor
 from d2c.caffe.prototxt import layer_settings
 from d2c.caffe.schema import Message
 from d2c.errors import UserError
+from d2c.faces.inputs import net_input
 from python_layers.batches import Batches
 from python_layers.common import Array
-from python_layers.preprocess import InputSpec, Views, fill_batch, resize_matrix
+from python_layers.preprocess import InputSpec, Views, resize_matrix
 
 
 def view_faces(faces: Tensor, spec: InputSpec, views: Views) -> Tensor:
@@ -69,8 +70,7 @@ class Feed:
         if self.resident is not None:
             images = view_faces(self.resident[self._send(keys)], spec, views)
         elif self.device.type == "cpu":
-            images = torch.empty(len(keys), 3, spec.crop, spec.crop)
-            fill_batch(images.numpy(), [self.store.pixels(key) for key in keys], spec, views)
+            images = torch.from_numpy(net_input([self.store.pixels(key) for key in keys], spec, views))
         else:
             images = view_faces(self._send(np.stack([self.store.pixels(key) for key in keys])), spec, views)
         labels = (self._send(column[keys, None]) for column in (self.store.ages, self.store.genders))
