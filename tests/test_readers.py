@@ -120,7 +120,7 @@ def test_xlsx_and_caffe_lists(photos):
         ["Notes"],
         ["photo", "age", "gender", "subject"],
         [NAMES[0], 23.5, "female", 7],
-        ["b.jpg", 61, None, "x"],
+        ["b", 61, None, "x"],
     ):
         book.active.append(row)
     book.save(photos / "t.xlsx")

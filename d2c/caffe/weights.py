@@ -25,7 +25,8 @@ def read_binary(path: Path, kind: Message) -> Message:
     try:
         return kind.FromString(path.read_bytes())
     except DecodeError as error:
-        raise UserError(f"{path} is cut short or is not a Caffe {path.suffix.lstrip('.')} file") from error
+        wanted = "caffemodel" if kind is NetParameter else "solverstate"
+        raise UserError(f"{path} is cut short or is not a {wanted}") from error
 
 
 def weights_of(model: Message) -> Weights:

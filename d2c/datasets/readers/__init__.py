@@ -63,6 +63,8 @@ def read_source(path: Path, kind: str | None = None, options: TableOptions | Non
     for needed in (path, root):
         if not needed.exists():
             raise UserError(f"{needed} does not exist")
+    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise UserError(f"{path}: save this spreadsheet as .xlsx or .csv")
     nearby = [path] if path.is_file() else sorted(p for p in path.iterdir() if not p.name.startswith((".", "~$")))
 
     mats = [p for p in nearby if p.name.lower() in ("imdb.mat", "wiki.mat")]

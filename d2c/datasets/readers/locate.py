@@ -26,7 +26,9 @@ class Locator:
         self._files = set(files)
         self._by_name: dict[str, list[str]] = defaultdict(list)
         for file in sorted(self._files):
-            self._by_name[_name(_folded(file))].append(file)
+            name = _name(_folded(file))
+            for written in (name, name.rpartition(".")[0]):  # file managers hide suffixes, so people leave them out
+                self._by_name[written].append(file)
 
     def locate(self, written: str, part: str = "") -> str:
         """The file whose path ends as `written` does, or the reverse; else `written` itself."""
@@ -43,5 +45,5 @@ class Locator:
         if len(fitting) > 1 and part:
             fitting = [file for file in fitting if any(f.startswith(part[:3]) for f in _folded(file)[:-1])] or fitting
         if len(fitting) > 1:
-            raise UserError(f"{written} could be {fitting[0]} or {fitting[1]}; write its folder too")
+            raise UserError(f"{written} could be {fitting[0]} or {fitting[1]}; write its folder and suffix too")
         return fitting[0] if fitting else path
