@@ -249,3 +249,13 @@ def test_the_gpu_paths_batch_transform_equals_the_shared_one(stored, standardise
     expected = np.empty((3, 3, 17, 17), np.float32)
     fill_batch(expected, faces, spec, views)
     np.testing.assert_allclose(view_faces(torch.from_numpy(faces), spec, views), expected, atol=1e-4)
+
+
+def test_the_gpu_paths_net_traces_as_one_graph_with_the_same_losses(small, tmp_path):
+    """On the CPU and without a code generator, which is as near as a machine with no GPU gets."""
+    solver = Bench(tmp_path, small, "d2c_gender", "wrn16_8").solver
+    inputs = solver.feed.batch(*solver.feed.batches.training(0))
+    net = TorchNet(solver.layers[1:], inputs, Context(solver.parameters, training=True, tuned=False), ())
+    compiled = torch.compile(net.forward, backend="aot_eager", fullgraph=True)(inputs, net.outputs)
+    compiled["age_loss"].backward()
+    torch.testing.assert_close(compiled, solver.net.forward(inputs, net.outputs))

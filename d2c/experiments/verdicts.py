@@ -74,7 +74,7 @@ def verdict_plot(study: Study, key: str, judgements: list[Judgement]) -> bytes |
             axes.errorbar(found.mean, row, xerr=found.interval()[1] - found.mean, fmt="o", color=colour)
         axes.axvline(0, color="black", linewidth=0.8)
         axes.set_yticks(range(len(rows)), list(rows))
-        axes.invert_yaxis()
+        axes.set_ylim(len(rows) - 0.5, -0.5)
         about = study.datasets[key]
         axes.set_title(f"{about['name']}, {about['protocol']} split, {about['profile']} profile", parse_math=False)
 

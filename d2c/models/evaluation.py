@@ -94,7 +94,8 @@ def evaluate(
     faces = [dataset.faces[key] for key in keys]
     with closing(model.open(engine)) as estimator:
         estimates = estimate_stored(estimator, dataset, keys)
-        interval = find_interval(model, estimator, own)
+        # On the faces that calibrate it, the interval's coverage would say nothing.
+        interval = None if part == "validation" and own is dataset else find_interval(model, estimator, own)
     if not all(np.isfinite(values).all() for values in vars(estimates).values() if values is not None):
         raise UserError(f"{model.weights} predicts values that are not finite; its training diverged")
     scores = {
