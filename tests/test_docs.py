@@ -9,12 +9,14 @@ from support import ROOT
 from d2c.cli import build_parser
 from d2c.experiments.report import report_markdown, report_sheets
 from d2c.experiments.study import Study
+from d2c.experiments.verdicts import judge_claims
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_report_and_the_readmes_verdicts_come_from_the_result_files():
-    sheets = report_sheets(Study(ROOT / "docs/results"))
+    study = Study(ROOT / "docs/results")
+    sheets = report_sheets(study, judge_claims(study))
     assert (ROOT / "docs/results/report.md").read_text(encoding="utf-8") == report_markdown(sheets)
     shown = re.findall(r"^\| (holds|contradicted|unresolved|not run) \| (.*) \|$", PAGES[0].read_text(), re.MULTILINE)
     assert {claim: outcome for outcome, claims in shown for claim in claims.split("; ")} == {

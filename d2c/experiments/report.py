@@ -7,15 +7,15 @@ from d2c.experiments.figures import Drawing, draw_figure
 from d2c.experiments.formats import markdown, write_sheet
 from d2c.experiments.study import Study
 from d2c.experiments.tables import Sheet, setting, table_sheet
-from d2c.experiments.verdicts import judge_claims, verdict_plot, verdict_sheet
+from d2c.experiments.verdicts import Judgement, judge_claims, verdict_plot, verdict_sheet
 from d2c.files import write_file
 from d2c.pages import data_uri, render
 from python_layers.common import read_stored
 
 
-def report_sheets(study: Study, names: list[str] | None = None) -> list[Sheet]:
+def report_sheets(study: Study, judged: dict[str, list[Judgement]], names: list[str] | None = None) -> list[Sheet]:
     tables = [table_sheet(study, name, one) for name, one in study.exhibits(names).items() if isinstance(one, Table)]
-    return [verdict_sheet(study, *judged) for judged in judge_claims(study).items()] + tables
+    return [verdict_sheet(study, key, judgements) for key, judgements in judged.items()] + tables
 
 
 def report_markdown(sheets: list[Sheet]) -> str:
@@ -23,12 +23,13 @@ def report_markdown(sheets: list[Sheet]) -> str:
 
 
 def write_report(study: Study, names: list[str] | None = None) -> Path:
-    sheets = report_sheets(study, names)
+    judged = judge_claims(study)
+    sheets = report_sheets(study, judged, names)
     for sheet in sheets:
         write_sheet(sheet, study.folder / "tables")
     drawings: dict[str, tuple[str, str | None, Drawing]] = {
         f"verdicts_{key}": ("The claimed gains", key, Drawing(png))
-        for key, judgements in judge_claims(study).items()
+        for key, judgements in judged.items()
         if (png := verdict_plot(study, key, judgements))
     }
     for name, figure in study.exhibits(names).items():

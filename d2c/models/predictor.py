@@ -97,7 +97,6 @@ class Predictor:
     def stream(self, photos: Iterable[str | Path], aligned: bool = False) -> Iterator[Prediction]:
         """Files and folders in; a row per face out, widest first. `aligned` takes each image as one cut face."""
         # A file has no images below it, and stands for itself.
-        # A file has no images below it, and stands for itself.
         files = [file for one in photos for file in [str(Path(one, n)) for n in find_images(Path(one))] or [str(one)]]
         framing = self._estimator.framing
         if framing.template and not aligned:

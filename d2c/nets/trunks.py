@@ -19,7 +19,7 @@ class Features:
 class Trunk:
     build: Callable[[Net], Features]
     input: InputSpec
-    ito_rate: float  # the small profile's were chosen on UTKFace's validation faces; the others are untuned
+    ito_rate: float  # for Ito's four small trunks, chosen on UTKFace's validation faces; otherwise untuned
     msra: bool = True
     pretrained: str | None = None  # a model on the Hugging Face hub
 
