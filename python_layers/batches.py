@@ -5,6 +5,7 @@ from typing import Any, Dict, Optional, Sequence, Tuple
 
 import numpy as np
 
+from python_layers.augmentation import Augmentation
 from python_layers.common import Array, dump_stored, parse_stored, read_stored
 from python_layers.errors import UserError
 from python_layers.face_store import FaceStore
@@ -51,6 +52,8 @@ class Batches:
         curriculum: int = 0,
         augment: bool = False,
         jitter: bool = False,
+        zoom: float = 0,
+        erase: float = 0,
         parts: int = 1,
     ) -> None:
         self.store = FaceStore(data)
@@ -67,11 +70,13 @@ class Batches:
             )
         if batch < 2 or batch % 2:
             raise UserError(f"a batch holds pairs, so its size must be even, not {batch}")
+        if not (0 <= zoom <= 1 and 0 <= erase <= 1):
+            raise UserError(f"zoom and erase must be from 0 to 1, not {zoom} and {erase}")
         self.spec = InputSpec(**input)
         if self.spec.mean is None and not self.spec.standardise:
             self.spec = self.spec._replace(mean=split["mean"])
         self.batch, self.seed, self.parts = batch, seed, parts
-        self.augment, self.jitter = augment, jitter
+        self.augmentation = Augmentation(jitter, zoom, erase) if augment else None
         # The last stage, which has the ties, begins when the curriculum ends.
         earlier = len(pairs["gaps"]) - 1
         self.stage_starts = [curriculum * stage // max(earlier, 1) for stage in range(earlier + 1)]
@@ -115,12 +120,9 @@ class Batches:
         return np.concatenate(pairs).T.ravel(), self._views(number)
 
     def _views(self, number: int) -> Views:
-        if not self.augment:
+        if self.augmentation is None:
             return centre_views(self.spec, self.batch)
-        random = np.random.RandomState([self.seed, _VIEWS, number])
-        top, left = random.randint(self.spec.size - self.spec.crop + 1, size=(2, self.batch))
-        flip = random.rand(self.batch) < 0.5
-        return Views(top, left, flip, _colour_jitter(random, self.batch) if self.jitter else None)
+        return self.augmentation.draw(np.random.RandomState([self.seed, _VIEWS, number]), self.spec, self.batch)
 
     def validating(self, number: int) -> Tuple[Array, Views]:
         """One of `parts` nearly equal batches, so that a pass sees each validation face once."""
@@ -129,11 +131,3 @@ class Batches:
         parts = np.array_split(self.validation, min(self.parts, len(self.validation)))
         keys = parts[number % self.parts % len(parts)]
         return keys, centre_views(self.spec, len(keys))
-
-
-def _colour_jitter(random: np.random.RandomState, count: int) -> Array:
-    """Random brightness and saturation; a fifth of the faces turn grey, as old photos are."""
-    saturation = random.uniform(0.6, 1.3, (count, 1, 1)) * (random.rand(count, 1, 1) > 0.2)
-    grey = np.tile([0.114, 0.587, 0.299], (3, 1))
-    matrices: Array = random.uniform(0.75, 1.25, (count, 1, 1)) * (grey + saturation * (np.eye(3) - grey))
-    return matrices.astype(np.float32)

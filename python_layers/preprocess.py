@@ -27,6 +27,11 @@ class Views(NamedTuple):
     left: Array
     flip: Array
     colour: Optional[Array] = None  # a 3x3 matrix per face
+    sizes: Optional[Array] = None  # a height and a width per face, to resize it to instead of the spec's size
+    erased: Optional[Array] = None  # a top, left, bottom and right per face, of a patch of the input to set to 0
+
+    def resized_to(self, spec: InputSpec) -> Array:
+        return np.full((len(self.top), 2), spec.size) if self.sizes is None else self.sizes
 
 
 def centre_views(spec: InputSpec, count: int) -> Views:
@@ -53,17 +58,17 @@ def _mirrored(face: Array) -> Array:
 def fill_batch(out: Array, faces: Sequence[Array], spec: InputSpec, views: Views) -> None:
     """Write (3, S, S) uint8 faces into `out`, one at a time so that each stays in the cache."""
     mean = np.array(spec.mean or (0, 0, 0), np.float32).reshape(3, 1, 1)
-    for index, (face, image) in enumerate(zip(faces, out)):
+    for index, (face, image, (height, width)) in enumerate(zip(faces, out, views.resized_to(spec).tolist())):
         rows = slice(views.top[index], views.top[index] + spec.crop)
         left = views.left[index]
         if views.flip[index]:
-            face, left = _mirrored(face), spec.size - spec.crop - left
+            face, left = _mirrored(face), width - spec.crop - left
         columns = slice(left, left + spec.crop)
-        if face.shape[1] == spec.size:
+        if face.shape[1:] == (height, width):
             crop = face[:, rows, columns]
         else:
-            matrix = resize_matrix(face.shape[1], spec.size)
-            crop = matrix[rows] @ face.astype(np.float32) @ matrix[columns].T
+            down, across = resize_matrix(face.shape[1], height), resize_matrix(face.shape[2], width)
+            crop = down[rows] @ face.astype(np.float32) @ across[columns].T
         if views.colour is not None:
             crop = np.tensordot(views.colour[index], crop, 1)
         image[...] = crop
@@ -74,3 +79,6 @@ def fill_batch(out: Array, faces: Sequence[Array], spec: InputSpec, views: Views
             image -= mean
             if spec.std is not None:
                 image /= np.array(spec.std, np.float32).reshape(3, 1, 1)
+        if views.erased is not None:
+            top, left, bottom, right = views.erased[index]
+            image[:, top:bottom, left:right] = 0

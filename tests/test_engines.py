@@ -24,7 +24,8 @@ from d2c.nets.design import NetSettings
 from d2c.nets.heads import HEADS
 from d2c.nets.trunks import TRUNKS
 from d2c.training.prepare import Preparation, TrainSettings
-from python_layers.preprocess import InputSpec, Views, fill_batch
+from python_layers.augmentation import Augmentation
+from python_layers.preprocess import InputSpec, fill_batch
 
 CPU = torch.device("cpu")
 TOLERANCE = 1e-4
@@ -238,14 +239,14 @@ def test_the_fused_kernel_equals_its_three_layers(side, channels, pool, alpha):
     torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (actual, expected)))
 
 
-@given(st.sampled_from([20, 24, 40]), st.booleans(), st.booleans(), st.integers(0, 99))
-def test_the_gpu_paths_batch_transform_equals_the_shared_one(stored, standardise, jitter, seed):
+@given(
+    st.sampled_from([20, 24, 40]), st.booleans(), st.booleans(), *[st.sampled_from([0, 0.5])] * 2, st.integers(0, 99)
+)
+def test_the_gpu_paths_batch_transform_equals_the_shared_one(stored, standardise, jitter, zoom, erase, seed):
     random = np.random.default_rng(seed)
     faces = random.integers(0, 256, (3, 3, stored, stored), np.uint8)
     spec = InputSpec(24, 17, standardise, (100, 110, 120), (50, 60, 70))
-    views = Views(
-        *random.integers(0, 8, (2, 3)), random.random(3) < 0.5, random.random((3, 3, 3), np.float32) if jitter else None
-    )
+    views = Augmentation(jitter, zoom, erase).draw(np.random.RandomState(seed), spec, 3)
     expected = np.empty((3, 3, 17, 17), np.float32)
     fill_batch(expected, faces, spec, views)
     np.testing.assert_allclose(view_faces(torch.from_numpy(faces), spec, views), expected, atol=1e-4)

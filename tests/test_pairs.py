@@ -11,6 +11,7 @@ from support import d2c, refusal
 
 from d2c.datasets.pairs import draw_round, falling_gaps, largest_gap
 from d2c.datasets.table import Dataset
+from python_layers.augmentation import Augmentation
 from python_layers.batches import Batches
 from python_layers.common import read_stored
 from python_layers.preprocess import InputSpec, Views, centre_views, fill_batch
@@ -84,6 +85,28 @@ def test_preprocessing_against_slices_and_opencv():
     fill_batch(out, [face], spec, centre_views(spec, 1))
     enlarged = np.array([cv2.resize(plane.astype(np.float32), (64, 64)) for plane in face])
     np.testing.assert_allclose(out[0], (enlarged - enlarged.mean()) / enlarged.std(), atol=1e-4)
+
+
+def test_a_zoomed_and_erased_view_against_opencv():
+    face = np.random.default_rng(0).integers(1, 256, (3, 32, 32), np.uint8)
+    views = Views([2], [5], [True], sizes=np.array([[40, 48]]), erased=np.array([[3, 4, 10, 20]]))
+    out = np.empty((1, 3, 27, 27), np.float32)
+    fill_batch(out, [face], InputSpec(32, 27), views)
+    expected = np.array([cv2.resize(plane.astype(np.float32), (48, 40)) for plane in face])[:, 2:29, 31:4:-1]
+    expected[:, 3:10, 4:20] = 0
+    np.testing.assert_allclose(out[0], expected, atol=1e-3)
+
+
+@given(st.integers(16, 200), st.integers(0, 20), st.floats(0.01, 1), st.floats(0.01, 1), st.integers(0, 99))
+def test_random_views_stay_inside_the_face(crop, margin, zoom, erase, seed):
+    spec = InputSpec(crop + margin, crop)
+    views = Augmentation(True, zoom, erase).draw(np.random.RandomState(seed), spec, 1000)
+    corners = np.stack([views.top, views.left], axis=1)
+    assert (corners >= 0).all() and (corners + crop <= views.sizes).all()
+    assert views.sizes.max() <= round(1.05 * (1 + zoom) * spec.size)
+    extents = views.erased[:, 2:] - views.erased[:, :2]
+    assert views.erased.min() >= 0 and views.erased.max() <= crop and extents.max() <= crop / 2 + 1
+    assert abs(extents.all(axis=1).mean() - erase) < 0.07
 
 
 def test_make_pairs_writes_readable_lists_that_runs_follow(small, tmp_path):

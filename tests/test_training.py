@@ -105,7 +105,12 @@ def test_a_moved_run_resumes_past_a_half_written_snapshot(small, tmp_path, damag
         whole = (run / f"snapshots/net_iter_6.{suffix}").read_bytes()
         (run / f"snapshots/net_iter_7.{suffix}").write_bytes(whole[: len(whole) // 2] if suffix == damaged else whole)
     Curves(run).add(Step(6, 0.001, {"loss": 1}))
+    # As if the recipe had been another when the run began.
+    begun = (run / "train_val.prototxt").read_text().replace('"augment": true', '"augment": false')
+    (run / "train_val.prototxt").write_text(begun)
     d2c(QUICK, data, "--out", run)
+    assert '"augment": false' in begun
+    assert (run / "train_val.prototxt").read_text() == begun.replace(str(small), str(data))
     assert find_weights(run).name == "net_iter_8.caffemodel"
     assert f"Resuming from {run}/snapshots/net_iter_6" in (run / "engine.log").read_text()
 

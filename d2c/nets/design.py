@@ -97,6 +97,7 @@ class Design:
         }
         training = {"batch": self.batch, "seed": self.settings.seed, "curriculum": self.curriculum}
         training |= {"augment": self.recipe.augment, "jitter": self.recipe.jitter}
+        training |= {name: share for name in ("zoom", "erase") if (share := getattr(self.recipe, name))}
         tops = ["data", "true_age", "true_gender"]
         with net.only_in(TRAIN):
             net.python(

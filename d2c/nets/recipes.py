@@ -14,6 +14,8 @@ class Recipe:
     curriculum: bool = False
     augment: bool = False
     jitter: bool = False
+    zoom: float = 0
+    erase: float = 0
     flip_average: bool = False
     drop_on_plateau: bool = False
     drop_by: tuple[float, ...] = ()  # shares of the cap at which the rate drops even without a plateau

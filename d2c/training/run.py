@@ -1,6 +1,7 @@
 """Opening a run folder: creating it, or checking that it is the same run before resuming."""
 
 import hashlib
+import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -82,6 +83,15 @@ def identify(preparation: Preparation) -> dict[str, Any]:
     }
 
 
+def _point_at(net_path: Path, data: str) -> None:
+    """The rest of the net stays as the run began, even if the recipe has changed since."""
+    net = read_net(net_path, strict=True)
+    for layer in net.layer:
+        if is_python(layer, "PairData") or is_python(layer, "ValidationData"):
+            layer.python_param.param_str = json.dumps(layer_settings(layer) | {"data": data})
+    write_file(net_path, format_prototxt(net))
+
+
 @contextmanager
 def open_generated(folder: Path, preparation: Preparation) -> Iterator[Run]:
     design, ages = preparation.design, preparation.ages
@@ -103,7 +113,7 @@ def open_generated(folder: Path, preparation: Preparation) -> Iterator[Run]:
                 else design.trunk.pretrained,
             )
         elif run.record["data"] != design.facts.data:  # the same dataset in a new place
-            write_file(run.folder / "train_val.prototxt", format_prototxt(design.net))
+            _point_at(run.folder / "train_val.prototxt", design.facts.data)
             run.update(data=design.facts.data)
         yield run
 

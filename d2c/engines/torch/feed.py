@@ -23,21 +23,30 @@ def view_faces(faces: Tensor, spec: InputSpec, views: Views) -> Tensor:
         return (tensor.pin_memory() if faces.is_cuda else tensor).to(faces.device, non_blocking=True)
 
     steps = np.arange(spec.crop)
-    rows = there(views.top[:, None] + steps)
-    columns = there(views.left[:, None] + np.where(views.flip[:, None], steps[::-1], steps))
-    if faces.shape[2] == spec.size:
-        each = torch.arange(len(faces), device=faces.device)[:, None, None]
-        images = faces.permute(0, 2, 3, 1)[each, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2).float()
+    rows = views.top[:, None] + steps
+    columns = views.left[:, None] + np.where(views.flip[:, None], steps[::-1], steps)
+    sizes = views.resized_to(spec)
+    if (sizes == faces.shape[2]).all():
+        places = (np.arange(len(faces))[:, None, None], rows[:, :, None], columns[:, None, :])
+        images = faces.permute(0, 2, 3, 1)[tuple(map(there, places))].permute(0, 3, 1, 2).float()
     else:
-        matrix = there(resize_matrix(faces.shape[2], spec.size))
-        images = matrix[rows][:, None] @ faces.float() @ matrix[columns].mT[:, None]
+        # The matrices of all sizes are stacked, so that one lookup gives each face its own lines.
+        distinct = np.unique(sizes)
+        matrices = there(np.concatenate([resize_matrix(faces.shape[2], size) for size in distinct.tolist()]))
+        starts = (distinct.cumsum() - distinct)[np.searchsorted(distinct, sizes)]
+        down, across = matrices[there(starts[:, :1] + rows)], matrices[there(starts[:, 1:] + columns)]
+        images = down[:, None] @ faces.float() @ across.mT[:, None]
     if views.colour is not None:
         images = torch.einsum("nij,njhw->nihw", there(views.colour), images)
     if spec.standardise:
         std, mean = torch.std_mean(images, (1, 2, 3), correction=0, keepdim=True)
     else:
         mean, std = there(np.array([spec.mean or (0, 0, 0), spec.std or (1, 1, 1)], np.float32))[..., None, None]
-    return torch.div(images - mean, std.clamp(min=1e-3))
+    images = (images - mean) / std.clamp(min=1e-3)
+    if views.erased is not None:
+        within = there((views.erased[:, :2, None] <= steps) & (steps < views.erased[:, 2:, None]))
+        images = images.masked_fill(within[:, None, 0, :, None] & within[:, None, 1, None, :], 0)
+    return images
 
 
 class Feed:
