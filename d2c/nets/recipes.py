@@ -48,17 +48,20 @@ _ITO = Recipe(
 _BEST = Recipe(
     {
         "type": "Adam",
-        "base_lr": 0.001,
+        # timm's a1 weights are large (deviation 0.25), so Adam's usual rates barely move them.
+        "base_lr": 0.004,
         "lr_policy": "poly",
         "power": 1,
         "momentum": 0.9,
         "weight_decay": 1e-4,
     },
     batch=64,
-    epochs=8,
+    epochs=24,
     curriculum=True,
     augment=True,
     jitter=True,
+    zoom=0.15,
+    erase=0.75,
     flip_average=True,
 )
 
