@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from d2c.faces.images import find_images
+
 D2C = str(Path(sys.executable).with_name("d2c"))
 HERE = Path(__file__).parent
 
@@ -21,6 +23,14 @@ def run(command: Sequence[object], folder: Path | None = None) -> float:
     if status:
         sys.exit(f"failed: {' '.join(map(str, command))}")
     return usage.ru_maxrss / 1e6
+
+
+def linked(source: Path, folder: Path, copies: int) -> Path:
+    for copy in range(copies):
+        (folder / f"copy{copy}").mkdir(parents=True)
+        for name in find_images(source):
+            (folder / f"copy{copy}" / Path(name).name).symlink_to(source.absolute() / name)
+    return folder
 
 
 def median_seconds(sides: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:

@@ -6,25 +6,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import D2C, HERE, median_seconds, report, run
+from common import D2C, HERE, linked, median_seconds, report, run
 
 from d2c.caffe.runtime import find_runtime
 from d2c.faces.images import find_images
 from d2c.faces.landmarks import find_landmark_model
 
 
-def linked(source: Path, folder: Path, copies: int) -> Path:
-    for copy in range(copies):
-        (folder / f"copy{copy}").mkdir(parents=True)
-        for name in find_images(source):
-            (folder / f"copy{copy}" / Path(name).name).symlink_to(source.absolute() / name)
-    return folder
-
-
-def ours(source: Path, out: Path, *options: str) -> float:
-    peak = run([D2C, "make-lmdb", source, "--out", out, *options])
+def ours(source: Path, out: Path, *options: str) -> None:
+    run([D2C, "make-lmdb", source, "--out", out, *options])
     shutil.rmtree(out)
-    return peak
 
 
 def packing(source: Path, scratch: Path, profile: str, size: int, rounds: int) -> None:
@@ -55,19 +46,12 @@ def detecting(source: Path, scratch: Path, copies: int, rounds: int) -> None:
     report(f"detect, align and pack {len(find_images(photos))} photos", median_seconds(sides, rounds))
 
 
-def scaling(source: Path, scratch: Path) -> None:
-    for copies in (1, 10):
-        folder, peaks = linked(source, scratch / f"faces{copies}", copies), []
-        seconds = median_seconds({"": lambda: peaks.append(ours(folder, scratch / "out", "--profile", "small"))}, 1)  # noqa: B023
-        print(f"{copies} x UTKFace, small profile: {seconds['']:.1f} s, peak memory {peaks[0]:.2f} GB", flush=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("utkface", type=Path)
     parser.add_argument("fgnet", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=("packing", "detecting", "scaling"))
+    parser.add_argument("--only", choices=("packing", "detecting"))
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         if options.only in (None, "packing"):
@@ -76,8 +60,6 @@ def main() -> None:
         if options.only in (None, "detecting"):
             for copies in (1, 4):
                 detecting(options.fgnet, Path(name), copies, options.rounds)
-        if options.only in (None, "scaling"):
-            scaling(options.utkface, Path(name))
 
 
 if __name__ == "__main__":

@@ -26,6 +26,20 @@ def test_the_committed_solver_has_the_papers_recipe():
     assert '"batch": 256' in (ROOT / solver.net).read_text()
 
 
+@pytest.mark.parametrize(
+    ("net", "trunk", "given", "rate"),
+    [
+        ("best", "resnet18", None, 0.004),
+        ("best", "resnet18", 0.02, 0.02),
+        ("best", "vgg16", None, 0.001),
+        ("d2c", "resnet18", None, 0.001),
+    ],
+)
+def test_only_best_on_a_pretrained_trunk_takes_the_higher_rate(net, trunk, given, rate):
+    design = Design(NetSettings(net, trunk, rate=given), DataFacts("data", None, "paper", 21, 60, 640, 64))
+    assert design.solver("", "").base_lr == pytest.approx(rate)
+
+
 def conv(inputs, outputs, kernel):
     return inputs * outputs * kernel**2
 

@@ -147,7 +147,8 @@ class Design:
     def solver(self, net_path: str, snapshot_prefix: str) -> Message:
         """For plain `caffe train`, which knows no plateau: D2C's rate drops at fixed steps."""
         solver = SolverParameter(net=net_path, max_iter=self.max_iter, display=20, **self.recipe.solver)
-        solver.base_lr = self.settings.rate or solver.base_lr or self.trunk.ito_rate
+        pretrained_rate = self.recipe.pretrained_rate if self.trunk.pretrained else None
+        solver.base_lr = self.settings.rate or pretrained_rate or solver.base_lr or self.trunk.ito_rate
         solver.random_seed, solver.snapshot_prefix = self.settings.seed, snapshot_prefix
         solver.snapshot = self.window * max(1, self.max_iter // self.window // 6)
         if self.recipe.drop_on_plateau:

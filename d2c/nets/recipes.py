@@ -20,6 +20,7 @@ class Recipe:
     drop_on_plateau: bool = False
     drop_by: tuple[float, ...] = ()  # shares of the cap at which the rate drops even without a plateau
     keep_best: bool = False
+    pretrained_rate: float | None = None  # instead of the solver's, on a pretrained trunk
 
 
 _D2C = Recipe(
@@ -48,8 +49,7 @@ _ITO = Recipe(
 _BEST = Recipe(
     {
         "type": "Adam",
-        # timm's a1 weights are large (deviation 0.25), so Adam's usual rates barely move them.
-        "base_lr": 0.004,
+        "base_lr": 0.001,
         "lr_policy": "poly",
         "power": 1,
         "momentum": 0.9,
@@ -63,6 +63,7 @@ _BEST = Recipe(
     zoom=0.15,
     erase=0.75,
     flip_average=True,
+    pretrained_rate=0.004,  # timm's a1 weights are large (deviation 0.25), so Adam's usual rate barely moves them
 )
 
 RECIPES = {
