@@ -17,6 +17,8 @@ class OnnxForward:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = core_count(), 3
+        # Threads that spin while they wait would take the cores from the workers that cut the faces.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if not path.is_file():
             raise UserError(f"{path} does not exist")
         try:
