@@ -11,7 +11,7 @@ from d2c.experiments.report import report_markdown, report_sheets
 from d2c.experiments.study import Study
 from d2c.experiments.verdicts import judge_claims
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_report_and_the_readmes_verdicts_come_from_the_result_files():
