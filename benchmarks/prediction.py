@@ -12,8 +12,8 @@ from common import D2C, median_seconds, report, run
 
 from d2c.engines.caffe_engine import CaffeEngine
 from d2c.faces.images import find_images
-from d2c.models.model import Model
-from d2c.models.onnx_model import OnnxForward
+from d2c.scoring.model import Model
+from d2c.serving.onnx_model import OnnxForward
 
 
 def forward_passes(model: Model, exported: Path) -> None:

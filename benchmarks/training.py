@@ -16,7 +16,7 @@ from d2c.datasets.table import Dataset
 from d2c.engines import Job, Step, open_engine
 from d2c.nets.design import NetSettings
 from d2c.nets.trunks import TRUNKS
-from d2c.training.prepare import Preparation, TrainSettings
+from d2c.runs.prepare import Preparation, TrainSettings
 
 
 def _engine_steps(name: str, folder: Path, gpu: int | None, bf16: bool) -> Iterator[float]:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from d2c.errors import UserError
-    from d2c.models.predictor import Prediction, Predictor
+    from d2c.serving.predictor import Prediction, Predictor
 
 __all__ = ["Prediction", "Predictor", "UserError"]
 
@@ -15,4 +15,4 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(name)
     from importlib import import_module
 
-    return getattr(import_module("d2c.errors" if name == "UserError" else "d2c.models.predictor"), name)
+    return getattr(import_module("d2c.errors" if name == "UserError" else "d2c.serving.predictor"), name)

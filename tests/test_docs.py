@@ -7,9 +7,9 @@ import pytest
 from support import ROOT
 
 from d2c.cli import build_parser
-from d2c.experiments.report import report_markdown, report_sheets
-from d2c.experiments.study import Study
-from d2c.experiments.verdicts import judge_claims
+from d2c.studies.report import report_markdown, report_sheets
+from d2c.studies.study import Study
+from d2c.studies.verdicts import judge_claims
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -23,7 +23,7 @@ from d2c.engines.torch.solver import Solver
 from d2c.nets.design import NetSettings
 from d2c.nets.heads import HEADS
 from d2c.nets.trunks import TRUNKS
-from d2c.training.prepare import Preparation, TrainSettings
+from d2c.runs.prepare import Preparation, TrainSettings
 from python_layers.augmentation import Augmentation
 from python_layers.preprocess import InputSpec, fill_batch
 

@@ -24,7 +24,7 @@ def test_the_wheel_has_every_file_of_the_packages(tmp_path):
     packed = set(zipfile.ZipFile(build_wheel(tmp_path)).namelist())
     files = (path for name in ("d2c", "python_layers") for path in (ROOT / name).rglob("*") if path.is_file())
     needed = {path.relative_to(ROOT).as_posix() for path in files if "__pycache__" not in path.parts}
-    assert needed | {"d2c/experiments/published.json"} <= packed
+    assert needed | {"d2c/studies/published.json"} <= packed
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from support import d2c, d2c_json, refusal, start, write_faces
 from d2c import Predictor
 from d2c.datasets.table import Dataset
 from d2c.files import read_csv
-from d2c.models.interval import calibrate
-from d2c.models.model import find_weights
+from d2c.scoring.model import find_weights
+from d2c.serving.interval import calibrate
 
 
 @pytest.fixture(scope="session")

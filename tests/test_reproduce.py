@@ -11,11 +11,11 @@ import pytest
 from support import d2c, finish, refusal, start, steps_taken, wait_for, write_faces, write_mat
 
 from d2c.datasets.synthetic import write_synthetic_source
-from d2c.experiments.catalog import FIGURES, TABLES
-from d2c.experiments.formats import latex, markdown
-from d2c.experiments.study import Study
-from d2c.experiments.tables import is_comparable, table_sheet
 from d2c.files import read_csv
+from d2c.studies.catalog import FIGURES, TABLES
+from d2c.studies.formats import latex, markdown
+from d2c.studies.study import Study
+from d2c.studies.tables import is_comparable, table_sheet
 
 pytestmark = pytest.mark.usefixtures("caffe")
 TINY = "--seeds 1 --max-iter 2 --batch-size 8"

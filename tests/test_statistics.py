@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from d2c.experiments.statistics import BUCKETS, paired_difference, verdict
+from d2c.studies.statistics import BUCKETS, paired_difference, verdict
 
 COUNTS = [150] * BUCKETS
 

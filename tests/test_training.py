@@ -17,9 +17,9 @@ from d2c.caffe.prototxt import read_solver
 from d2c.caffe.weights import read_weights
 from d2c.datasets.build import build_synthetic
 from d2c.engines import Step
-from d2c.models.model import find_weights
-from d2c.training.curves import Curves
-from d2c.training.schedule import Schedule, plateau_schedule
+from d2c.runs.curves import Curves
+from d2c.runs.schedule import Schedule, plateau_schedule
+from d2c.scoring.model import find_weights
 from python_layers.stopping import STOPPED, Patience
 
 pytestmark = pytest.mark.usefixtures("caffe")

@@ -19,10 +19,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    from d2c.experiments.statistics import paired_difference, verdict
-    from d2c.experiments.trial import error_buckets
-    from d2c.models.evaluation import evaluate
-    from d2c.models.model import Model
+    from d2c.scoring.evaluation import evaluate
+    from d2c.scoring.model import Model
+    from d2c.studies.statistics import paired_difference, verdict
+    from d2c.studies.trial import error_buckets
 
     count, metric = len(options.runs), "gender_error" if options.gender else "mae"
     if count != len(options.against):

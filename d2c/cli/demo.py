@@ -22,11 +22,11 @@ def run(options: Namespace) -> None:
     from d2c.datasets.build import build_synthetic
     from d2c.datasets.table import Dataset
     from d2c.engines import open_engine
-    from d2c.experiments.report import write_report
-    from d2c.experiments.runner import run_trials
-    from d2c.experiments.sources import describe
-    from d2c.experiments.study import ON, Budget, Study
-    from d2c.experiments.workers import default_jobs, run_here
+    from d2c.studies.report import write_report
+    from d2c.studies.runner import run_trials
+    from d2c.studies.sources import describe
+    from d2c.studies.study import ON, Budget, Study
+    from d2c.studies.workers import default_jobs, run_here
 
     if options.engine in (None, default_engine()):
         setup.run(options)

@@ -42,9 +42,9 @@ def run(options: Namespace) -> None:
     from d2c.datasets.build import build_synthetic
     from d2c.engines import open_engine
     from d2c.nets.design import NetSettings
-    from d2c.training.driver import Driver
-    from d2c.training.prepare import Preparation, TrainSettings
-    from d2c.training.run import open_generated
+    from d2c.runs.driver import Driver
+    from d2c.runs.prepare import Preparation, TrainSettings
+    from d2c.runs.run import open_generated
 
     engine = open_engine(gpu=_check_caffe() if default_engine() == "caffe" else None)
     with tempfile.TemporaryDirectory() as scratch:

@@ -26,9 +26,9 @@ def run(options: Namespace) -> None:
     from dataclasses import replace
 
     from d2c.engines import open_engine
-    from d2c.models.card import summary
-    from d2c.models.evaluation import evaluate, write_evaluation
-    from d2c.models.model import Model
+    from d2c.scoring.card import summary
+    from d2c.scoring.evaluation import evaluate, write_evaluation
+    from d2c.scoring.model import Model
 
     engine = open_engine(options.engine, options.gpu) if options.engine or options.gpu is not None else None
     model = Model(options.run)

@@ -12,8 +12,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    from d2c.models.export import export_onnx
-    from d2c.models.model import Model
+    from d2c.scoring.model import Model
+    from d2c.serving.export import export_onnx
 
     export_onnx(Model(options.run), options.out)
     print(f"Wrote {options.out}")

@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> None:
     from d2c.files import write_file
     from d2c.nets.committed import committed_files
-    from d2c.training.prepare import START_WEIGHTS, Preparation
+    from d2c.runs.prepare import START_WEIGHTS, Preparation
 
     if options.committed:
         for name, text in committed_files().items():

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
-    from d2c.training.prepare import TrainSettings
+    from d2c.runs.prepare import TrainSettings
 
 Number = TypeVar("Number", int, float)
 PROFILES = ("paper", "small")
@@ -90,7 +90,7 @@ def given_net_options(options: Namespace) -> dict[str, object]:
 
 def train_settings(options: Namespace) -> "TrainSettings":
     from d2c.nets.design import NetSettings
-    from d2c.training.prepare import TrainSettings
+    from d2c.runs.prepare import TrainSettings
 
     net = NetSettings(**given_net_options(options))  # type: ignore[arg-type]
     return TrainSettings(

@@ -11,7 +11,7 @@ from d2c.cli.options import add_engine, add_landmarks
 from d2c.errors import UserError
 
 if TYPE_CHECKING:
-    from d2c.models.predictor import Prediction
+    from d2c.serving.predictor import Prediction
 
 _COLUMNS = ("file", "left", "top", "right", "bottom", "age", "age_low", "age_high", "gender", "error")
 
@@ -49,8 +49,8 @@ def run(options: Namespace) -> None:
     from tqdm import tqdm
 
     from d2c.files import print_csv
-    from d2c.models.annotate import annotate
-    from d2c.models.predictor import NO_FACE, Predictor
+    from d2c.serving.annotate import annotate
+    from d2c.serving.predictor import NO_FACE, Predictor
 
     with Predictor(options.model, options.landmarks, options.engine, options.gpu) as predictor:
         rows = list(tqdm(predictor.stream(options.photos, options.aligned), unit=" faces", delay=2, disable=None))

@@ -9,7 +9,7 @@ from d2c.errors import UserError
 
 if TYPE_CHECKING:
     from d2c.engines import Engine
-    from d2c.experiments.study import Study, Trial
+    from d2c.studies.study import Study, Trial
 
 _ROLES = ("morph2", "webface", "imdb_wiki")
 
@@ -50,8 +50,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def _gather_datasets(study: "Study", options: Namespace) -> None:
     from d2c.datasets.table import Dataset
-    from d2c.experiments import sources
-    from d2c.experiments.study import ON, Budget
+    from d2c.studies import sources
+    from d2c.studies.study import ON, Budget
 
     given = {role: source for role in _ROLES if (source := getattr(options, role))}
     if options.on and given:
@@ -75,8 +75,8 @@ def _gather_datasets(study: "Study", options: Namespace) -> None:
 
 
 def _print_plan(study: "Study", trials: list["Trial"], engine: "Engine") -> None:
-    from d2c.experiments.measure import estimate
-    from d2c.experiments.runner import unfinished
+    from d2c.studies.measure import estimate
+    from d2c.studies.runner import unfinished
 
     tuning, left = unfinished(study, trials)
     estimates = estimate(study, tuning + left, engine)
@@ -97,10 +97,10 @@ def run(options: Namespace) -> None:
     from functools import partial
 
     from d2c.engines import open_engine
-    from d2c.experiments.report import write_report
-    from d2c.experiments.runner import run_trials
-    from d2c.experiments.study import Study
-    from d2c.experiments.workers import default_jobs, parse_slurm, run_here, run_on_slurm
+    from d2c.studies.report import write_report
+    from d2c.studies.runner import run_trials
+    from d2c.studies.study import Study
+    from d2c.studies.workers import default_jobs, parse_slurm, run_here, run_on_slurm
 
     study = Study(options.out)
     if not (options.out / "study.json").exists() and any(options.out.glob("report.*")):

@@ -17,9 +17,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     from d2c.engines import open_engine
-    from d2c.training.driver import Driver
-    from d2c.training.prepare import Preparation
-    from d2c.training.run import open_edited, open_generated
+    from d2c.runs.driver import Driver
+    from d2c.runs.prepare import Preparation
+    from d2c.runs.run import open_edited, open_generated
 
     engine = open_engine(options.engine, options.gpu, options.bf16)
     if options.solver:

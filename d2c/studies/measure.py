@@ -12,12 +12,12 @@ import numpy as np
 
 from d2c.datasets.build import build_synthetic
 from d2c.engines import Engine, Job, Step
-from d2c.experiments.study import Study, Trial
-from d2c.experiments.trial import RATE_TRIAL_SHARE
 from d2c.files import write_stored
-from d2c.models.model import Model
 from d2c.nets.design import DataFacts, Design, NetSettings
-from d2c.training.prepare import Preparation, TrainSettings
+from d2c.runs.prepare import Preparation, TrainSettings
+from d2c.scoring.model import Model
+from d2c.studies.study import Study, Trial
+from d2c.studies.trial import RATE_TRIAL_SHARE
 
 _STEPS = 4
 _BATCHES = {"paper": (4, 12), "small": (16, 64)}

@@ -10,10 +10,10 @@ from d2c.faces.detect import find_faces
 from d2c.faces.framing import Framing, cut_face, whole_image
 from d2c.faces.images import UnusableImageError, find_images, read_image
 from d2c.faces.landmarks import find_landmark_model
-from d2c.models.estimator import BATCH, Estimator
-from d2c.models.interval import Interval
-from d2c.models.onnx_model import OnnxForward
 from d2c.parallel import map_images
+from d2c.serving.estimator import BATCH, Estimator
+from d2c.serving.interval import Interval
+from d2c.serving.onnx_model import OnnxForward
 from python_layers.common import GENDERS, Array
 
 NO_FACE = "no face found"
@@ -65,8 +65,8 @@ class Predictor:
             self._estimator = Estimator(forward, forward.about)
             self._interval = Interval(**forward.about["interval"]) if forward.about["interval"] else None
             return
-        from d2c.models.evaluation import find_interval
-        from d2c.models.model import Model
+        from d2c.scoring.evaluation import find_interval
+        from d2c.scoring.model import Model
 
         trained = Model(Path(model))
         self._estimator = trained.open(open_engine(engine, gpu) if engine or gpu is not None else None)

@@ -13,10 +13,10 @@ from d2c.datasets.table import Dataset
 from d2c.engines import Engine, open_engine
 from d2c.errors import UserError
 from d2c.faces.framing import Framing, reframe
-from d2c.models.estimator import Estimates, Estimator
 from d2c.nets.deploy import deploy_net, outputs_of
-from d2c.training.curves import Curves
-from d2c.training.snapshots import Snapshots, iteration_of
+from d2c.runs.curves import Curves
+from d2c.runs.snapshots import Snapshots, iteration_of
+from d2c.serving.estimator import Estimates, Estimator
 from python_layers.batches import decode_provenance
 from python_layers.common import Array, read_stored
 from python_layers.face_store import FaceStore

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from d2c.experiments.catalog import CLAIMS, Arm, Claim
-from d2c.experiments.figures import plot
-from d2c.experiments.statistics import Difference, paired_difference, verdict
-from d2c.experiments.study import ON, Study
-from d2c.experiments.tables import NOT_RUN, Sheet, is_comparable, setting
+from d2c.studies.catalog import CLAIMS, Arm, Claim
+from d2c.studies.figures import plot
+from d2c.studies.statistics import Difference, paired_difference, verdict
+from d2c.studies.study import ON, Study
+from d2c.studies.tables import NOT_RUN, Sheet, is_comparable, setting
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from d2c.datasets.records import FEMALE
 from d2c.datasets.table import Face
-from d2c.models.estimator import Estimates
+from d2c.serving.estimator import Estimates
 from python_layers.common import Array
 
 _CONSTANT_SPREAD = 0.05  # predictions that vary less than this share of what the ages do

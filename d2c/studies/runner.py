@@ -6,10 +6,10 @@ from tqdm import tqdm
 
 from d2c.engines import Engine
 from d2c.errors import UserError
-from d2c.experiments.measure import time_single_images
-from d2c.experiments.study import Study, Trial
-from d2c.experiments.trial import Work
-from d2c.experiments.workers import Outcome
+from d2c.studies.measure import time_single_images
+from d2c.studies.study import Study, Trial
+from d2c.studies.trial import Work
+from d2c.studies.workers import Outcome
 
 
 def unfinished(study: Study, trials: Sequence[Trial]) -> tuple[list[Trial], list[Trial]]:

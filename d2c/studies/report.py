@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from d2c.experiments.catalog import Figure, Table
-from d2c.experiments.figures import Drawing, draw_figure
-from d2c.experiments.formats import markdown, write_sheet
-from d2c.experiments.study import Study
-from d2c.experiments.tables import Sheet, setting, table_sheet
-from d2c.experiments.verdicts import Judgement, judge_claims, verdict_plot, verdict_sheet
 from d2c.files import write_file
 from d2c.pages import data_uri, render
+from d2c.studies.catalog import Figure, Table
+from d2c.studies.figures import Drawing, draw_figure
+from d2c.studies.formats import markdown, write_sheet
+from d2c.studies.study import Study
+from d2c.studies.tables import Sheet, setting, table_sheet
+from d2c.studies.verdicts import Judgement, judge_claims, verdict_plot, verdict_sheet
 from python_layers.common import read_stored
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from d2c.errors import UserError, look_up
-from d2c.experiments.catalog import FIGURES, ITO_RATES, TABLES, Arm, Figure, Table, arms_of
 from d2c.files import write_stored
+from d2c.studies.catalog import FIGURES, ITO_RATES, TABLES, Arm, Figure, Table, arms_of
 from python_layers.common import read_stored
 
 Result = dict[str, Any]

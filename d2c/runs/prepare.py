@@ -14,7 +14,7 @@ from d2c.datasets.table import Dataset, Split
 from d2c.errors import UserError
 from d2c.nets.design import DataFacts, Design, NetSettings, find_head
 from d2c.nets.pretrained import download
-from d2c.training.transplant import transplant
+from d2c.runs.transplant import transplant
 from python_layers.batches import read_keys, stage_path
 from python_layers.common import read_stored
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from d2c.errors import UserError, require_extra
 from d2c.files import replacing
-from d2c.models.estimator import Estimator
-from d2c.models.evaluation import find_interval
-from d2c.models.model import Model
-from d2c.models.onnx_model import METADATA_KEY, OnnxForward
+from d2c.scoring.evaluation import find_interval
+from d2c.scoring.model import Model
+from d2c.serving.estimator import Estimator
+from d2c.serving.onnx_model import METADATA_KEY, OnnxForward
 from python_layers.common import Array, dump_stored
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from d2c.experiments.catalog import ROLES, Cell, Table
-from d2c.experiments.study import Budget, Study
+from d2c.studies.catalog import ROLES, Cell, Table
+from d2c.studies.study import Budget, Study
 from python_layers.common import read_stored
 
 NOT_RUN = "not run"

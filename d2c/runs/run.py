@@ -15,7 +15,7 @@ import numpy as np
 from d2c.caffe.prototxt import format_prototxt, is_python, layer_settings, read_net, read_solver, solver_home
 from d2c.errors import UserError
 from d2c.files import exclusively, write_file, write_stored
-from d2c.training.prepare import Preparation, write_start_weights
+from d2c.runs.prepare import Preparation, write_start_weights
 from python_layers.common import read_stored
 from python_layers.face_store import describe_dataset
 

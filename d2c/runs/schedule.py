@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from d2c.training.curves import Curves
+from d2c.runs.curves import Curves
 from python_layers.stopping import Patience
 
 _PLATEAUS = 3

@@ -12,11 +12,11 @@ from d2c.datasets.table import Dataset, Face
 from d2c.engines import Engine
 from d2c.errors import UserError
 from d2c.files import replacing, write_csv, write_file, write_stored
-from d2c.models.card import model_card
-from d2c.models.estimator import Estimates, Estimator
-from d2c.models.interval import Interval, calibrate
-from d2c.models.metrics import score
-from d2c.models.model import Model, estimate_stored
+from d2c.scoring.card import model_card
+from d2c.scoring.metrics import score
+from d2c.scoring.model import Model, estimate_stored
+from d2c.serving.estimator import Estimates, Estimator
+from d2c.serving.interval import Interval, calibrate
 from python_layers.common import GENDERS, Array, read_stored
 
 

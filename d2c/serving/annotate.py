@@ -8,7 +8,7 @@ import cv2
 
 from d2c.faces.images import read_image
 from d2c.files import write_file
-from d2c.models.predictor import Prediction
+from d2c.serving.predictor import Prediction
 
 _GREEN, _BLACK = (90, 230, 90), (0, 0, 0)
 

@@ -9,11 +9,11 @@ from typing import Any
 import matplotlib.figure
 import numpy as np
 
-from d2c.experiments.catalog import Arm, Cell, Figure
-from d2c.experiments.study import Study, Trial
-from d2c.experiments.tables import cell_values
 from d2c.files import read_csv
 from d2c.pages import face_uri
+from d2c.studies.catalog import Arm, Cell, Figure
+from d2c.studies.study import Study, Trial
+from d2c.studies.tables import cell_values
 from python_layers.equations import rank_loss
 from python_layers.face_store import FaceStore
 

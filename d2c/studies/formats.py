@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from d2c.experiments.tables import Sheet
 from d2c.files import write_csv, write_file
 from d2c.pages import markdown_text
+from d2c.studies.tables import Sheet
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from d2c.engines import Engine, open_engine
-from d2c.experiments.statistics import Buckets, bucket_sums
-from d2c.experiments.study import Result, Study, Trial
 from d2c.files import write_stored
-from d2c.models.evaluation import Evaluation, evaluate, write_evaluation
-from d2c.models.metrics import gender_hits
-from d2c.models.model import Model
 from d2c.nets.design import NetSettings
-from d2c.training.curves import Curves
-from d2c.training.driver import DivergedError, Driver
-from d2c.training.prepare import Preparation, TrainSettings
-from d2c.training.run import open_generated
+from d2c.runs.curves import Curves
+from d2c.runs.driver import DivergedError, Driver
+from d2c.runs.prepare import Preparation, TrainSettings
+from d2c.runs.run import open_generated
+from d2c.scoring.evaluation import Evaluation, evaluate, write_evaluation
+from d2c.scoring.metrics import gender_hits
+from d2c.scoring.model import Model
+from d2c.studies.statistics import Buckets, bucket_sums
+from d2c.studies.study import Result, Study, Trial
 
 RATE_TRIAL_SHARE = 0.2
 _CURVE_POINTS = 30

@@ -14,8 +14,8 @@ from queue import SimpleQueue
 from typing import Any
 
 from d2c.errors import UserError, require_extra
-from d2c.experiments.trial import Work
 from d2c.machine import core_count, die_with_parent
+from d2c.studies.trial import Work
 
 Outcome = tuple[Work, str | None]  # with the reason, if it failed
 _INTERRUPTED = 130
@@ -37,7 +37,7 @@ def _start(work: Work, gpu: int | None, threads: int) -> subprocess.Popen[bytes]
     limits = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
     with _log_of(work).open("w") as log:
         return subprocess.Popen(
-            [sys.executable, "-m", "d2c.experiments.workers", pickle.dumps((work, gpu)).hex()],
+            [sys.executable, "-m", "d2c.studies.workers", pickle.dumps((work, gpu)).hex()],
             stdout=log,
             stderr=log,
             env=os.environ | limits,

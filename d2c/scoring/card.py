@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from d2c.models.model import Model
 from d2c.pages import markdown_text
+from d2c.scoring.model import Model
 
 _RESEARCH_ONLY = "for non-commercial research only, and so is a model trained on it"
 _DATA_TERMS = {

@@ -19,11 +19,11 @@ from d2c.caffe.schema import Message
 from d2c.engines import Engine, Job, Saved, Step
 from d2c.errors import UserError
 from d2c.files import write_file
-from d2c.training.curves import Curves
-from d2c.training.prepare import START_WEIGHTS
-from d2c.training.run import Run
-from d2c.training.schedule import BEATS_CONSTANT, Schedule, plateau_schedule
-from d2c.training.snapshots import Snapshots
+from d2c.runs.curves import Curves
+from d2c.runs.prepare import START_WEIGHTS
+from d2c.runs.run import Run
+from d2c.runs.schedule import BEATS_CONSTANT, Schedule, plateau_schedule
+from d2c.runs.snapshots import Snapshots
 from python_layers.stopping import Patience
 
 

@@ -1,1 +1,0 @@
-"""Trained models: scoring, calibration, prediction and export."""

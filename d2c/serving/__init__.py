@@ -1,0 +1,1 @@
+"""Using a model: the predictor and the ONNX export."""
