@@ -68,6 +68,14 @@ class Runtime:
         query = self.command([self.program("caffe"), "device_query", "-gpu", "0"])
         return b"CPU-only" not in subprocess.run(query, capture_output=True).stderr
 
+    def gpu_count(self) -> int:
+        return int(self.has_cuda())
+
+    def gpu_problem(self, gpu: int) -> str | None:
+        if not self.has_cuda():
+            return f"{self.description} is CPU-only. Set CAFFE_ROOT to a CUDA build, or use --engine torch."
+        return None
+
 
 def _own_build(root: Path) -> Runtime:
     programs = next((root / name for name in _PROGRAM_FOLDERS if (root / name / "caffe").is_file()), None)

@@ -30,7 +30,7 @@ def run(options: Namespace) -> None:
 
     if options.engine in (None, default_engine()):
         setup.run(options)
-    engine = open_engine(options.engine)
+    engine = open_engine(options.engine, options.device)
     print(
         f"Drawing {_FACES} SYNTHETIC faces; training small Net_CHL and Net_D2C on them with {engine.name}", flush=True
     )

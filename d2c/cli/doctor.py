@@ -46,7 +46,7 @@ def run(options: Namespace) -> None:
     from d2c.runs.prepare import Preparation, TrainSettings
     from d2c.runs.run import open_generated
 
-    engine = open_engine(gpu=_check_caffe() if default_engine() == "caffe" else None)
+    engine = open_engine(device=_check_caffe() if default_engine() == "caffe" else None)
     with tempfile.TemporaryDirectory() as scratch:
         settings = TrainSettings(build_synthetic(Path(scratch), 40), NetSettings(max_iter=1, batch_size=4))
         with open_generated(Path(scratch, "run"), Preparation(settings)) as folder:

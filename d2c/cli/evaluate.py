@@ -30,7 +30,7 @@ def run(options: Namespace) -> None:
     from d2c.scoring.evaluation import evaluate, write_evaluation
     from d2c.scoring.model import Model
 
-    engine = open_engine(options.engine, options.gpu) if options.engine or options.gpu is not None else None
+    engine = open_engine(options.engine, options.device) if options.engine or options.device is not None else None
     model = Model(options.run)
     evaluation = evaluate(model, options.data, options.split, "validation" if options.validation else "test", engine)
     evaluation = replace(evaluation, folder=options.out or evaluation.folder)

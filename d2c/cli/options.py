@@ -1,13 +1,17 @@
 """Arguments that several commands share."""
 
 import math
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from d2c.devices import CPU
+
 if TYPE_CHECKING:
+    from d2c.engines import Engine
     from d2c.runs.prepare import TrainSettings
 
 Number = TypeVar("Number", int, float)
@@ -34,8 +38,15 @@ def add_engine(parser: ArgumentParser, gpu: bool = True) -> None:
     parser.add_argument(
         "--engine", choices=("caffe", "torch"), help="default: caffe, or the one that trained the model"
     )
+    where = parser.add_mutually_exclusive_group()
     if gpu:
-        parser.add_argument("--gpu", type=one_gpu, metavar="N", help="default: the CPU")
+        where.add_argument("--gpu", dest="device", type=one_gpu, metavar="N", help="default: the first that works")
+    where.add_argument("--cpu", dest="device", action="store_const", const=CPU, help="use no GPU")
+
+
+def announce(engine: "Engine") -> None:
+    """Every command that computes says what on. Standard output is kept for its results."""
+    print(f"Using {engine.version()}", file=sys.stderr, flush=True)
 
 
 def add_bf16(parser: ArgumentParser) -> None:

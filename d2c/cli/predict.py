@@ -52,7 +52,7 @@ def run(options: Namespace) -> None:
     from d2c.serving.annotate import annotate
     from d2c.serving.predictor import NO_FACE, Predictor
 
-    with Predictor(options.model, options.landmarks, options.engine, options.gpu) as predictor:
+    with Predictor(options.model, options.landmarks, options.engine, options.device) as predictor:
         rows = list(tqdm(predictor.stream(options.photos, options.aligned), unit=" faces", delay=2, disable=None))
     if options.json:
         print(json.dumps([asdict(row) for row in rows], indent=1))

@@ -111,7 +111,7 @@ def run(options: Namespace) -> None:
     engines = (
         []
         if options.report_only
-        else [open_engine(options.engine, gpu, options.bf16) for gpu in options.gpus or [None]]
+        else [open_engine(options.engine, gpu, options.bf16) for gpu in options.gpus or [options.device]]
     )
     _gather_datasets(study, options)
     trials = [

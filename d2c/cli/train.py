@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from d2c.cli.options import add_bf16, add_engine, add_net, given_net_options, train_settings
+from d2c.cli.options import add_bf16, add_engine, add_net, announce, given_net_options, train_settings
 from d2c.errors import UserError
 
 
@@ -16,12 +16,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
+    from d2c.caffe.prototxt import read_solver
     from d2c.engines import open_engine
     from d2c.runs.driver import Driver
     from d2c.runs.prepare import Preparation
     from d2c.runs.run import open_edited, open_generated
 
-    engine = open_engine(options.engine, options.gpu, options.bf16)
+    own_solver = read_solver(options.solver) if options.solver else None
+    engine = open_engine(options.engine, options.device, options.bf16, own_solver)
+    announce(engine)
     if options.solver:
         ignored = [
             *given_net_options(options),

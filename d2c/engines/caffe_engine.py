@@ -12,6 +12,7 @@ import numpy as np
 
 from d2c.caffe.runtime import Runtime, find_runtime
 from d2c.caffe.schema import Message
+from d2c.devices import Device, choose_device
 from d2c.engines import Event, Job
 from d2c.engines.caffe_log import cause_of_failure, parse_log
 from d2c.errors import UserError
@@ -71,20 +72,18 @@ class CaffeForward:
 class CaffeEngine:
     name, bf16 = "caffe", False
 
-    def __init__(self, gpu: int | None = None, bf16: bool = False) -> None:
+    def __init__(self, device: Device | None = None, bf16: bool = False, solver: Message | None = None) -> None:
         if bf16:
             raise UserError("Caffe has no bf16; use --engine torch")
-        self.runtime, self.gpu = find_runtime(), gpu
-        if gpu is not None and not self.runtime.has_cuda():
-            raise UserError(
-                f"--gpu needs a CUDA build, but {self.runtime.description} is CPU-only. "
-                "Set CAFFE_ROOT to a CUDA build, or use --engine torch."
-            )
+        self.runtime = find_runtime()
+        self.device = choose_device(self.runtime, device, solver)
+        self.gpu = self.device if isinstance(self.device, int) else None
         self._process: subprocess.Popen[str] | None = None
         self._interrupted = False
 
     def version(self) -> str:
-        return self.runtime.description
+        where = "the CPU" if self.gpu is None else f"GPU {self.gpu}"
+        return f"{self.runtime.description} on {where}"
 
     def interrupt(self) -> None:
         self._interrupted = True

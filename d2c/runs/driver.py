@@ -8,6 +8,7 @@ import math
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ from tqdm import tqdm
 
 from d2c.caffe.prototxt import format_prototxt, read_solver
 from d2c.caffe.schema import Message
+from d2c.devices import CPU
 from d2c.engines import Engine, Job, Saved, Step
 from d2c.errors import UserError
 from d2c.files import write_file
@@ -25,6 +27,8 @@ from d2c.runs.run import Run
 from d2c.runs.schedule import BEATS_CONSTANT, Schedule, plateau_schedule
 from d2c.runs.snapshots import Snapshots
 from python_layers.stopping import Patience
+
+_SECONDS_AT_RISK = 120  # of training on a GPU, which a crash may lose
 
 
 class DivergedError(UserError):
@@ -37,6 +41,7 @@ class Driver:
         self.curves, self.snapshots = Curves(run.folder), Snapshots(run.folder)
         self.solver = read_solver(run.folder / "solver.prototxt")
         self.interrupted = False
+        self._saved_at = time.monotonic()
 
     def _schedule(self) -> Schedule:
         record = self.run.record
@@ -74,7 +79,7 @@ class Driver:
             solver.ClearField(field)
         return solver
 
-    def _job(self, start: int) -> Job:
+    def _job(self, start: int, schedule: Schedule) -> Job:
         folder, record = self.run.folder, self.run.record
         self.snapshots.prefix.parent.mkdir(exist_ok=True)
         write_file(folder / ".session.prototxt", format_prototxt(self._session_solver(start)))
@@ -86,10 +91,17 @@ class Driver:
             (Path(record.get("layers", folder)),),
             self.snapshots.state(start) if start else None,
             weights if weights.exists() and not start else None,
+            lambda iteration: self._needs_snapshot(iteration, schedule),
         )
 
+    def _needs_snapshot(self, iteration: int, schedule: Schedule) -> bool:
+        """On a GPU, writing a large snapshot can take longer than the window that it saves."""
+        if self.engine.device == CPU or time.monotonic() - self._saved_at > _SECONDS_AT_RISK:
+            return True
+        return iteration == self._best() or self._schedule() != schedule
+
     def _train_from(self, start: int, schedule: Schedule, bar: tqdm) -> None:
-        with closing(self.engine.train(self._job(start))) as events:
+        with closing(self.engine.train(self._job(start, schedule))) as events:
             for event in events:
                 if isinstance(event, Saved):
                     if not self.snapshots.is_whole(event.iteration):
@@ -97,6 +109,7 @@ class Driver:
                             f"{self.snapshots.state(event.iteration)} was not written whole; is the disk full?"
                         )
                     self.snapshots.prune(event.iteration, self._best())
+                    self._saved_at = time.monotonic()
                     if self._schedule() != schedule:
                         return
                     continue

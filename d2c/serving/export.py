@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from d2c.devices import CPU
 from d2c.errors import UserError, require_extra
 from d2c.files import replacing
 from d2c.scoring.evaluation import find_interval
@@ -33,7 +34,7 @@ def export_onnx(model: Model, out: Path) -> None:
 
     if out.suffix != ".onnx":
         raise UserError(f"{out} must end in .onnx")
-    estimator = model.open(TorchEngine())
+    estimator = model.open(TorchEngine(CPU))
     face = probe_face(estimator.framing.size)
     images = estimator.prepare([face])
     outputs = estimator.forward(images)

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from d2c.caffe.schema import Message
+from d2c.devices import CPU, Device, choose_device
 from d2c.engines import Event, Job, Saved, Validated
 from d2c.engines.torch.inference import TorchForward
 from d2c.engines.torch.solver import Solver
@@ -18,18 +19,25 @@ _GPU_STEPS_PER_REPORT = 50
 class TorchEngine:
     name = "torch"
 
-    def __init__(self, gpu: int | None = None, bf16: bool = False) -> None:
-        if gpu is not None and gpu >= torch.cuda.device_count():
-            raise UserError(f"--gpu {gpu}: PyTorch {torch.__version__} sees {torch.cuda.device_count()} CUDA devices")
-        self.device, self.bf16 = torch.device("cpu" if gpu is None else f"cuda:{gpu}"), bf16
+    def __init__(self, device: Device | None = None, bf16: bool = False, solver: Message | None = None) -> None:
+        self.device, self.bf16 = choose_device(self, device, solver), bf16
+        self.target = torch.device("cpu" if self.device == CPU else f"cuda:{self.device}")
         self._interrupted = False
-        if gpu is None:
+        if self.device == CPU:
             keep_freed_memory()
         else:
             torch.backends.cudnn.benchmark = True
 
+    def gpu_count(self) -> int:
+        return torch.cuda.device_count()
+
+    def gpu_problem(self, gpu: int) -> str | None:
+        if gpu >= self.gpu_count():
+            return f"PyTorch {torch.__version__} sees {self.gpu_count()} CUDA devices."
+        return None
+
     def version(self) -> str:
-        where = "CPU" if self.device.type == "cpu" else torch.cuda.get_device_name(self.device)
+        where = "CPU" if self.target.type == "cpu" else torch.cuda.get_device_name(self.target)
         return f"PyTorch {torch.__version__} ({where}{', bf16' * self.bf16})"
 
     def interrupt(self) -> None:
@@ -38,7 +46,7 @@ class TorchEngine:
     def train(self, job: Job) -> Generator[Event, None, None]:
         self._interrupted = False
         try:
-            yield from self._solve(Solver(job, self.device, self.bf16))
+            yield from self._solve(Solver(job, self.target, self.bf16))
         except torch.OutOfMemoryError as error:
             raise UserError("the GPU ran out of memory; a smaller --batch-size needs less") from error
 
@@ -56,7 +64,7 @@ class TorchEngine:
             save = (settings.snapshot and solver.iteration % settings.snapshot == 0) or (
                 last and settings.snapshot_after_train
             )
-            if save or last or self.device.type == "cpu" or solver.iteration % _GPU_STEPS_PER_REPORT == 0:
+            if save or last or self.target.type == "cpu" or solver.iteration % _GPU_STEPS_PER_REPORT == 0:
                 yield from solver.report()
             if save:
                 solver.snapshot()
@@ -65,4 +73,4 @@ class TorchEngine:
                 return
 
     def load(self, net: Message, weights: Path, layer_folders: tuple[Path, ...] = ()) -> TorchForward:
-        return TorchForward(net, weights, self.device, layer_folders, tuned=self.device.type == "cpu")
+        return TorchForward(net, weights, self.target, layer_folders, tuned=self.target.type == "cpu")
