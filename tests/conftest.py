@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support import d2c
+from support import d2c, unpack_released
 
 from d2c.caffe.runtime import default_engine, find_runtime
 from d2c.datasets.build import build_synthetic
@@ -52,3 +52,9 @@ def trained(caffe, small, tmp_path_factory):
     run = tmp_path_factory.mktemp("trained") / "run"
     d2c("train --net d2c_gender --max-iter 250 --batch-size 16 --window 25 --data", small, "--out", run)
     return run
+
+
+@pytest.fixture
+def released(tmp_path):
+    """What the first release stored about a few drawn faces; tests/released/make.sh lists it."""
+    return unpack_released(tmp_path / "released")

@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from contextlib import redirect_stdout
@@ -58,6 +59,12 @@ def wait_for(condition, seconds=180):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.01)
+
+
+def unpack_released(folder):
+    with tarfile.open(ROOT / "tests/released/version1.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
 
 
 def steps_taken(run):

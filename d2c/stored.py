@@ -1,0 +1,37 @@
+"""Reading and writing the JSON descriptions that we store. Each kind has a version of its own."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from d2c.errors import UserError
+from d2c.files import write_file
+from d2c.old_formats import UPGRADES
+
+VERSIONS = {"dataset": 1, "model": 1, "export": 1, "scores": 1, "run": 1, "study": 1, "result": 1, "timing": 1}
+
+
+def parse(kind: str, text: str, path: Path) -> dict[str, Any]:
+    """A description in today's format, whichever release wrote it. `path` is the file that holds it."""
+    try:
+        content: dict[str, Any] = json.loads(text)
+        version = int(content.pop("format"))
+        if version > VERSIONS[kind]:
+            raise UserError(f"{path} has format {version}; this release reads up to {VERSIONS[kind]}. Upgrade d2c.")
+        for older in range(version, VERSIONS[kind]):
+            content = UPGRADES[kind, older](content, path)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{path} is damaged or was not written by d2c ({error})") from error
+    return content
+
+
+def dump(kind: str, content: dict[str, Any]) -> str:
+    return json.dumps({"format": VERSIONS[kind], **content}, indent=1) + "\n"
+
+
+def read(kind: str, path: Path) -> dict[str, Any]:
+    return parse(kind, path.read_text(encoding="utf-8", errors="replace"), path)
+
+
+def write(kind: str, path: Path, content: dict[str, Any]) -> None:
+    write_file(path, dump(kind, content))
