@@ -2,11 +2,15 @@
 
 from typing import TYPE_CHECKING, Any
 
+import python_layers
+
 if TYPE_CHECKING:
     from d2c.errors import UserError
     from d2c.serving.predictor import Prediction, Predictor
 
 __all__ = ["Prediction", "Predictor", "UserError"]
+
+python_layers.IN_CAFFE = False
 
 
 def __getattr__(name: str) -> Any:

@@ -7,14 +7,15 @@ import sys
 import traceback
 from typing import TYPE_CHECKING, Any, Callable, Sequence, Tuple
 
+import numpy as np
+
+from python_layers import IN_CAFFE
 from python_layers.common import Array
 from python_layers.errors import ERROR_MARK, UserError
 
 Blobs = Sequence[Any]
 
-# The library loads layers too, for the PyTorch engine, and must never import Caffe.
-_IN_CAFFE = "d2c" not in sys.modules
-if TYPE_CHECKING or not _IN_CAFFE:
+if TYPE_CHECKING or not IN_CAFFE:
     _Base = object
 else:
     from caffe import Layer as _Base
@@ -43,10 +44,15 @@ class Layer(_Base):
     tops = 1
     param_str: str
     blobs: Any
+    # A Signal or Loss sets `portable` if its `compute` depends on its arguments alone and calls `self.xp` for numpy.
+    # The PyTorch engine then runs it on tensors, and a GPU need not wait for the CPU. Subclasses must say so again.
+    portable = False
+    xp: Any = np
 
     def __init_subclass__(cls) -> None:
-        for name in ("setup", "reshape", "forward", "backward") if _IN_CAFFE else ():
-            setattr(cls, name, _reporting(getattr(cls, name)))
+        if IN_CAFFE:
+            for name in ("setup", "reshape", "forward", "backward"):
+                setattr(cls, name, _reporting(getattr(cls, name)))
 
     def configure(self, *args: Any, **kwargs: Any) -> None:
         if kwargs:
@@ -66,6 +72,20 @@ class Layer(_Base):
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         """Signals and monitors send no gradient."""
+
+
+class Signal(Layer):
+    """A training target made from the labels. Subclasses give `compute`."""
+
+    def compute(self, labels: Array) -> Array:
+        raise NotImplementedError("a signal must define compute")
+
+    def reshape(self, bottom: Blobs, top: Blobs) -> None:
+        # Caffe sizes the net before any label has been read; 1 is a label of every net.
+        top[0].reshape(*self.compute(np.ones_like(bottom[0].data)).shape)
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        top[0].data[...] = self.compute(bottom[0].data)
 
 
 class Loss(Layer):

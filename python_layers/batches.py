@@ -51,10 +51,8 @@ class Batches:
         seed: int = 0,
         curriculum: int = 0,
         augment: bool = False,
-        jitter: bool = False,
-        zoom: float = 0,
-        erase: float = 0,
         parts: int = 1,
+        **augmentation: Any,
     ) -> None:
         self.store = FaceStore(data)
         dataset = self.store.description
@@ -70,13 +68,16 @@ class Batches:
             )
         if batch < 2 or batch % 2:
             raise UserError(f"a batch holds pairs, so its size must be even, not {batch}")
-        if not (0 <= zoom <= 1 and 0 <= erase <= 1):
-            raise UserError(f"zoom and erase must be from 0 to 1, not {zoom} and {erase}")
+        for name, strength in augmentation.items():
+            if name not in Augmentation._fields:
+                raise UserError(f"the data layer has no setting {name!r}")
+            if not 0 <= strength <= 1:
+                raise UserError(f"{name} must be from 0 to 1, not {strength}")
         self.spec = InputSpec(**input)
         if self.spec.mean is None and not self.spec.standardise:
             self.spec = self.spec._replace(mean=split["mean"])
         self.batch, self.seed, self.parts = batch, seed, parts
-        self.augmentation = Augmentation(jitter, zoom, erase) if augment else None
+        self.augmentation = Augmentation(**augmentation) if augment else None
         # The last stage, which has the ties, begins when the curriculum ends.
         earlier = len(pairs["gaps"]) - 1
         self.stage_starts = [curriculum * stage // max(earlier, 1) for stage in range(earlier + 1)]

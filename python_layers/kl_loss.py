@@ -8,5 +8,7 @@ from python_layers.equations import kl_loss
 
 
 class KLLoss(Loss):
+    portable = True
+
     def compute(self, predicted: Array, target: Array) -> Tuple[float, Array]:
-        return kl_loss(predicted, target)
+        return kl_loss(predicted, target, self.xp)

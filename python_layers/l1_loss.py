@@ -8,5 +8,7 @@ from python_layers.equations import l1_loss
 
 
 class L1Loss(Loss):
+    portable = True
+
     def compute(self, predicted: Array, target: Array) -> Tuple[float, Array]:
-        return l1_loss(predicted, target)
+        return l1_loss(predicted, target, self.xp)

@@ -2,7 +2,7 @@
 
 import math
 from functools import lru_cache
-from typing import NamedTuple, Optional, Sequence
+from typing import Callable, NamedTuple, Optional, Sequence
 
 import numpy as np
 
@@ -20,15 +20,22 @@ class InputSpec(NamedTuple):
     flip_average: bool = False  # predictions average a face and its mirror image
 
 
+class Effect(NamedTuple):
+    """A change to a batch of (3, crop, crop) images. `apply` must work on numpy arrays and on PyTorch tensors."""
+
+    apply: Callable[[Array, Array], Array]  # from the images and `values` to new images
+    values: Array  # a row per face
+    after_normalising: bool = False
+
+
 class Views(NamedTuple):
     """How each face of a batch is seen."""
 
     top: Array
     left: Array
     flip: Array
-    colour: Optional[Array] = None  # a 3x3 matrix per face
     sizes: Optional[Array] = None  # a height and a width per face, to resize it to instead of the spec's size
-    erased: Optional[Array] = None  # a top, left, bottom and right per face, of a patch of the input to set to 0
+    effects: Sequence[Effect] = ()
 
     def resized_to(self, spec: InputSpec) -> Array:
         return np.full((len(self.top), 2), spec.size) if self.sizes is None else self.sizes
@@ -55,6 +62,12 @@ def _mirrored(face: Array) -> Array:
     return np.ascontiguousarray(face).view(f">{word}")[:, :, ::-1].astype(f"<{word}", order="C").view(np.uint8)
 
 
+def _apply_effects(image: Array, index: int, views: Views, after_normalising: bool) -> None:
+    for effect in views.effects:
+        if effect.after_normalising == after_normalising:
+            image[...] = effect.apply(image[None], effect.values[index : index + 1])[0]
+
+
 def fill_batch(out: Array, faces: Sequence[Array], spec: InputSpec, views: Views) -> None:
     """Write (3, S, S) uint8 faces into `out`, one at a time so that each stays in the cache."""
     mean = np.array(spec.mean or (0, 0, 0), np.float32).reshape(3, 1, 1)
@@ -69,9 +82,8 @@ def fill_batch(out: Array, faces: Sequence[Array], spec: InputSpec, views: Views
         else:
             down, across = resize_matrix(face.shape[1], height), resize_matrix(face.shape[2], width)
             crop = down[rows] @ face.astype(np.float32) @ across[columns].T
-        if views.colour is not None:
-            crop = np.tensordot(views.colour[index], crop, 1)
         image[...] = crop
+        _apply_effects(image, index, views, after_normalising=False)
         if spec.standardise:
             image -= image.mean()
             image /= max(float(image.std()), 1e-3)
@@ -79,6 +91,4 @@ def fill_batch(out: Array, faces: Sequence[Array], spec: InputSpec, views: Views
             image -= mean
             if spec.std is not None:
                 image /= np.array(spec.std, np.float32).reshape(3, 1, 1)
-        if views.erased is not None:
-            top, left, bottom, right = views.erased[index]
-            image[:, top:bottom, left:right] = 0
+        _apply_effects(image, index, views, after_normalising=True)

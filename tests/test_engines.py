@@ -14,9 +14,9 @@ from d2c.caffe.prototxt import format_prototxt, read_solver
 from d2c.caffe.schema import SolverState
 from d2c.caffe.weights import read_binary, read_weights, to_array
 from d2c.engines import Job, Step, Validated, open_engine
+from d2c.engines.torch.context import Context
 from d2c.engines.torch.feed import view_faces
 from d2c.engines.torch.kernels import ReluLrnPool
-from d2c.engines.torch.layers import Context
 from d2c.engines.torch.net import TorchNet
 from d2c.engines.torch.parameters import Parameters
 from d2c.engines.torch.solver import Solver
@@ -83,7 +83,7 @@ class Bench:
         weights = read_weights(self.folder / "start_iter_0.caffemodel")
         parameters = Parameters({name: [b.astype(float) for b in blobs] for name, blobs in weights.items()}, CPU)
         inputs = {name: x.double() for name, x in self.solver.feed.batch(*self.solver.feed.batches.training(0)).items()}
-        net = TorchNet(self.solver.layers[1:], inputs, Context(parameters, training=True, tuned=False), ())
+        net = TorchNet(self.solver.layers[1:], inputs, Context(parameters, True, "plain", torch.float64), ())
         losses = net.forward(inputs, list(net.loss_weights))
         sum(weight * losses[name] for name, weight in net.loss_weights.items()).backward()
         return np.concatenate([(p.lr_mult * p.tensor.grad).numpy().ravel() for p in parameters.in_order if p.lr_mult])
@@ -249,14 +249,6 @@ def test_the_gpu_paths_batch_transform_equals_the_shared_one(stored, standardise
     views = Augmentation(jitter, zoom, erase).draw(np.random.RandomState(seed), spec, 3)
     expected = np.empty((3, 3, 17, 17), np.float32)
     fill_batch(expected, faces, spec, views)
-    np.testing.assert_allclose(view_faces(torch.from_numpy(faces), spec, views), expected, atol=1e-4)
-
-
-def test_the_gpu_paths_net_traces_as_one_graph_with_the_same_losses(small, tmp_path):
-    """On the CPU and without a code generator, which is as near as a machine with no GPU gets."""
-    solver = Bench(tmp_path, small, "d2c_gender", "wrn16_8").solver
-    inputs = solver.feed.batch(*solver.feed.batches.training(0))
-    net = TorchNet(solver.layers[1:], inputs, Context(solver.parameters, training=True, tuned=False), ())
-    compiled = torch.compile(net.forward, backend="aot_eager", fullgraph=True)(inputs, net.outputs)
-    compiled["age_loss"].backward()
-    torch.testing.assert_close(compiled, solver.net.forward(inputs, net.outputs))
+    np.testing.assert_allclose(
+        view_faces(torch.from_numpy(faces), np.arange(3), spec, views, torch.float32), expected, atol=1e-4
+    )

@@ -2,4 +2,5 @@
 
 import os
 
+IN_CAFFE = True
 __path__ = [os.path.dirname(os.path.dirname(os.path.abspath(__file__)))]

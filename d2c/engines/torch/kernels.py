@@ -151,21 +151,3 @@ class ReluLrnPool(torch.autograd.Function):
         gradient = torch.empty(maps.shape)
         _backward(maps, _channels_last(slopes), context.winners, gradient.numpy(), *context.settings)
         return gradient.permute(0, 3, 1, 2), None, None, None, None
-
-
-@_compiled(parallel=True)
-def momentum_update(
-    weights: Array,
-    gradient: Array,
-    history: Array,
-    rate: np.float32,
-    decay: np.float32,
-    momentum: np.float32,
-    nesterov: bool,
-) -> None:
-    """One pass over flat arrays. An empty `gradient` stands for zeros."""
-    has_gradient = len(gradient) > 0
-    for i in numba.prange(len(weights)):
-        step = rate * (decay * weights[i] + (gradient[i] if has_gradient else F32(0)))
-        history[i] = momentum * history[i] + step
-        weights[i] -= momentum * history[i] + step if nesterov else history[i]

@@ -1,73 +1,17 @@
 """Caffe's own layer types. Each entry takes a layer and example inputs, and returns its function."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from d2c.caffe.schema import MAX, Message
-from d2c.engines.torch.parameters import Parameters
+from d2c.caffe.schema import Message
+from d2c.engines.torch.context import Context, Operation
+from d2c.engines.torch.convolution import convolution, inner_product
+from d2c.engines.torch.pooling import lrn, pooling
 from d2c.errors import UserError
-
-Operation = Callable[..., Any]
-_TINY_MAP = 4
-
-
-@dataclass(frozen=True)
-class Context:
-    parameters: Parameters
-    training: bool
-    tuned: bool  # for the CPU; off for a GPU and for export
-
-
-def _one(layer: Message, values: Any, default: int) -> int:
-    if len(set(values)) > 1:
-        raise UserError(f"layer {layer.name}: the PyTorch engine takes only square kernels, strides and pads")
-    return int(values[0]) if values else default
-
-
-def _weight_and_bias(
-    context: Context, layer: Message, fields: Message, shape: tuple[int, ...]
-) -> tuple[Tensor, Tensor | None]:
-    count = 1 + fields.bias_term
-    blobs = context.parameters.of(layer, [shape, shape[:1]][:count], [fields.weight_filler, fields.bias_filler][:count])
-    return blobs[0], blobs[1] if fields.bias_term else None
-
-
-def _convolution_as_product(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, pad: int) -> Operation:
-    """On tiny maps oneDNN reads all the weights for each image; one product over the batch reads them once."""
-    kernel, height, width = weight.shape[2], x.shape[2] + 2 * pad, x.shape[3] + 2 * pad
-    windows = torch.arange(height * width).view(height, width).unfold(0, kernel, stride).unfold(1, kernel, stride)
-    places = windows.flatten()
-
-    def convolve(x: Tensor) -> Tensor:
-        pixels = x.permute(0, 2, 3, 1)
-        if (kernel, stride, pad) != (1, 1, 0):
-            pixels = F.pad(pixels, (0, 0, pad, pad, pad, pad)).flatten(1, 2).index_select(1, places)
-        patches = pixels.reshape(len(x), *windows.shape[:2], -1)
-        return F.linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).permute(0, 3, 1, 2)
-
-    return convolve
-
-
-def convolution(context: Context, layer: Message, x: Tensor) -> Operation:
-    fields = layer.convolution_param
-    kernel, stride, pad = _one(layer, fields.kernel_size, 1), _one(layer, fields.stride, 1), _one(layer, fields.pad, 0)
-    group = fields.group
-    weight, bias = _weight_and_bias(context, layer, fields, (fields.num_output, x.shape[1] // group, kernel, kernel))
-    if context.tuned and group == 1 and (max(x.shape[2:]) + 2 * pad - kernel) // stride < _TINY_MAP:
-        return _convolution_as_product(x, weight, bias, stride, pad)
-    return lambda x: F.conv2d(x, weight, bias, stride, pad, groups=group)
-
-
-def inner_product(context: Context, layer: Message, x: Tensor) -> Operation:
-    fields = layer.inner_product_param
-    weight, bias = _weight_and_bias(context, layer, fields, (fields.num_output, x[0].numel()))
-    return lambda x: F.linear(x.flatten(1), weight, bias)
 
 
 def relu(context: Context, layer: Message, x: Tensor) -> Operation:
@@ -75,49 +19,11 @@ def relu(context: Context, layer: Message, x: Tensor) -> Operation:
     return (lambda x: F.leaky_relu(x, slope)) if slope else F.relu
 
 
-def lrn(context: Context, layer: Message, x: Tensor) -> Operation:
-    size, alpha, beta, k = (getattr(layer.lrn_param, name) for name in ("local_size", "alpha", "beta", "k"))
-    # The sum over neighbouring channels as a 1x1 convolution, which every backend runs well.
-    channels = torch.arange(x.shape[1], device=x.device)
-    band = ((channels[:, None] - channels).abs() <= size // 2)[..., None, None] * (alpha / size)
-
-    def normalise(x: Tensor) -> Tensor:
-        scale: Tensor = k + F.conv2d(x * x, band)
-        if beta == 0.75:  # two roots are several times quicker than a power
-            root = scale.sqrt()
-            return x / (root * root.sqrt())
-        return x * scale.pow(-beta)
-
-    return normalise
-
-
-def pooled_size(fields: Message, x: Tensor) -> tuple[int, int]:
-    """Caffe rounds up, but starts no window in the padding."""
-
-    def side(length: int) -> int:
-        count: int = math.ceil((length + 2 * fields.pad - fields.kernel_size) / fields.stride) + 1
-        return count - bool(fields.pad and (count - 1) * fields.stride >= length + fields.pad)
-
-    return side(x.shape[2]), side(x.shape[3])
-
-
-def pooling(context: Context, layer: Message, x: Tensor) -> Operation:
-    fields = layer.pooling_param
-    if fields.global_pooling:
-        reduce: Operation = torch.amax if fields.pool == MAX else torch.mean
-        return lambda x: reduce(x, (2, 3), keepdim=True)
-    geometry = (fields.kernel_size, fields.stride, fields.pad)
-    pool: Operation = F.max_pool2d if fields.pool == MAX else F.avg_pool2d
-    if pool(x, *geometry, ceil_mode=True).shape[2:] != pooled_size(fields, x):
-        raise UserError(f"layer {layer.name}: the PyTorch engine cannot pool with a kernel smaller than its stride")
-    return lambda x: pool(x, *geometry, ceil_mode=True)
-
-
 def dropout(context: Context, layer: Message, x: Tensor) -> Operation:
     ratio = layer.dropout_param.dropout_ratio
     if not context.training or not ratio:
         return lambda x: x
-    return lambda x: x * ((torch.rand_like(x) >= ratio) / (1 - ratio))
+    return lambda x: F.dropout(x, ratio)
 
 
 def _scale_blobs(context: Context, layer: Message, x: Tensor) -> list[Tensor]:

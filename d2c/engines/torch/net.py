@@ -8,14 +8,18 @@ import torch
 from google.protobuf.unknown_fields import UnknownFieldSet
 from torch import Tensor
 
-from d2c.caffe.prototxt import is_python
-from d2c.caffe.schema import MAX, Message
-from d2c.engines.torch.custom import OURS, RankStop, users_layer
-from d2c.engines.torch.layers import LAYERS, Context, Operation, batch_norm, pooled_size
+from d2c.caffe.schema import Message
+from d2c.engines.torch.context import Context, Operation
+from d2c.engines.torch.layers import LAYERS, batch_norm
+from d2c.engines.torch.pooling import relu_lrn_on_gpu, relu_to_pool_on_cpu
+from d2c.engines.torch.python_layer import PythonLayer
+from d2c.engines.torch.rank_stop import RankStop
 from d2c.errors import UserError
+from python_layers.rank_loss import RankLoss
 
 # Their backward pass does not read their output, so a ReLU may overwrite it.
 _OVERWRITABLE = ("Convolution", "InnerProduct", "Scale", "Eltwise")
+_NEEDS_FLOAT32 = ("Python", "Power", "Softmax", "EuclideanLoss", "SigmoidCrossEntropyLoss", "SoftmaxWithLoss")
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,14 @@ def _only_feeds(layers: Sequence[Message], index: int, kind: str) -> bool:
     return blob in reader.top or not any(blob in layer.bottom for layer in layers[index + 2 :])
 
 
+def _widened(blobs: Sequence[Tensor]) -> list[Tensor]:
+    return [blob.float() if blob.dtype == torch.bfloat16 else blob for blob in blobs]
+
+
+def _in_float32(operation: Operation) -> Operation:
+    return lambda *inputs: operation(*_widened(inputs))
+
+
 class TorchNet:
     """`layers` are one phase's, without the data layer. `example` holds a batch of that layer's tops."""
 
@@ -52,6 +64,8 @@ class TorchNet:
     ) -> None:
         self.context, self.folders = context, folders
         self.rank_stops: list[RankStop] = []
+        self.stays_on_device = True  # no layer goes through numpy
+        self._left_out: Sequence[str] = ()
         self.loss_weights: dict[str, float] = {}
         self.outputs: list[str] = []  # what no layer reads, which is what Caffe logs
         for layer in layers:
@@ -75,15 +89,15 @@ class TorchNet:
             inputs = [blobs[bottom] for bottom in layer.bottom]
             try:
                 operation, count = self._operation(layers, index, inputs)
-                nodes.append(_Node(operation, tuple(layer.bottom), tuple(layers[index + count - 1].top)))
+                if layer.type in _NEEDS_FLOAT32:
+                    operation = _in_float32(operation)
+                node = _Node(operation, tuple(layer.bottom), tuple(layers[index + count - 1].top))
+                nodes.append(node)
                 # The example only gives the shapes; it must not reach BatchNorm's sums.
+                if layer.type == "BatchNorm":
+                    node = _Node(torch.clone, node.bottoms, node.tops)
                 with torch.no_grad():
-                    self._run(
-                        nodes[-1]
-                        if layer.type != "BatchNorm"
-                        else _Node(torch.clone, nodes[-1].bottoms, nodes[-1].tops),
-                        blobs,
-                    )
+                    self._run(node, blobs)
             except (RuntimeError, TypeError, ValueError, KeyError, IndexError) as error:
                 raise UserError(
                     f"layer {layer.name} ({layer.type}) does not fit its bottoms or settings: {error}"
@@ -95,49 +109,47 @@ class TorchNet:
         """The function of the layer at `index`, and how many layers from there it stands for."""
         layer = layers[index]
         if layer.type == "Python":
-            if is_python(layer, "RankLoss"):
-                self.rank_stops.append(RankStop(self.context, layer))
-            if ours := next((make for name, make in OURS.items() if is_python(layer, name)), None):
-                return ours(self.context, layer, *inputs), 1
-            return users_layer(self.context, layer, self.folders, *inputs), 1
+            return self._python_layer(layer, inputs), 1
         if layer.type not in LAYERS:
             raise UserError(f"layer {layer.name}: the PyTorch engine has no {layer.type} layer; use --engine caffe")
         if layer.type == "BatchNorm" and _only_feeds(layers, index, "Scale"):
             return batch_norm(self.context, layer, inputs[0], layers[index + 1]), 2
         if layer.type == "ReLU" and not layer.relu_param.negative_slope:
-            if self.context.tuned and (fused := self._relu_to_pool(layers, index, inputs[0])):
+            if fused := self._fused_with_relu(layers, index, inputs[0]):
                 return fused
             if index and layers[index - 1].type in _OVERWRITABLE and _only_feeds(layers, index - 1, "ReLU"):
                 return torch.relu_, 1
         return LAYERS[layer.type](self.context, layer, *inputs), 1
 
-    def _relu_to_pool(self, layers: Sequence[Message], index: int, x: Tensor) -> tuple[Operation, int] | None:
-        from d2c.engines.torch.kernels import LRN_BETA, LRN_SIZE, ReluLrnPool
+    def _python_layer(self, layer: Message, inputs: list[Tensor]) -> Operation:
+        python = PythonLayer(layer, self.context.training, self.folders, _widened(inputs))
+        self.stays_on_device = self.stays_on_device and python.portable
+        if isinstance(python.instance, RankLoss):
+            self.rank_stops.append(RankStop(self.context.parameters, layer, python.instance.rule))
+        return python
 
-        last, alpha, k = index, 0.0, 1.0
-        if _only_feeds(layers, last, "LRN"):
-            last += 1
-            lrn = layers[last].lrn_param
-            alpha, k = lrn.alpha, lrn.k
-            if (lrn.local_size, lrn.beta) != (LRN_SIZE, LRN_BETA) or not alpha:
-                return None
-        if not _only_feeds(layers, last, "Pooling"):
-            return None
-        pool = layers[last + 1].pooling_param
-        if pool.pool != MAX or not 0 < pool.kernel_size < 16:  # a winner's row and column share one byte
-            return None
-        size, geometry = pooled_size(pool, x), (pool.kernel_size, pool.stride, pool.pad)
-        fused: Operation = ReluLrnPool.apply
-        return (lambda x: fused(x, size, geometry, alpha, k)), last + 2 - index
+    def _fused_with_relu(self, layers: Sequence[Message], index: int, x: Tensor) -> tuple[Operation, int] | None:
+        norm = layers[index + 1] if _only_feeds(layers, index, "LRN") else None
+        count = 1 if norm is None else 2
+        if self.context.tuning == "gpu" and norm is not None:
+            return relu_lrn_on_gpu(norm), count
+        if self.context.tuning == "cpu" and _only_feeds(layers, index + count - 1, "Pooling"):
+            kernel = relu_to_pool_on_cpu(norm, layers[index + count], x)
+            return None if kernel is None else (kernel, count + 1)
+        return None
 
     @staticmethod
     def _run(node: _Node, blobs: dict[str, Tensor]) -> None:
         result = node.operation(*[blobs[bottom] for bottom in node.bottoms])
         blobs.update(zip(node.tops, result if isinstance(result, tuple) else (result,), strict=True))
 
-    def keep_only(self, wanted: Sequence[str]) -> None:
-        """Skip every layer that `wanted` does not depend on."""
-        needed, self._nodes = set(wanted), []
+    def _logged(self) -> list[str]:
+        return list(dict.fromkeys([*self.outputs, *self.loss_weights]))
+
+    def leave_out(self, losses: Sequence[str]) -> None:
+        """From now on these losses are 0, and the layers that only they depend on are skipped."""
+        self._left_out, self._nodes = losses, []
+        needed = set(self._logged()) - set(losses)
         for node in reversed(self._all_nodes):
             if needed.intersection(node.tops):
                 needed.update(node.bottoms)
@@ -148,3 +160,14 @@ class TorchNet:
         for node in self._nodes:
             self._run(node, blobs)
         return {name: blobs[name] for name in wanted}
+
+    def losses(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The single numbers that Caffe logs, and last their weighted total as `loss`."""
+        blobs = self.forward(inputs, [name for name in self._logged() if name not in self._left_out])
+        terms = [weight * blobs[name].sum().float() for name, weight in self.loss_weights.items() if name in blobs]
+        if not terms:
+            raise UserError("the net has no loss; a Python loss layer needs a loss_weight")
+        total = torch.stack(terms).sum()
+        blobs |= dict.fromkeys(self._left_out, torch.zeros_like(total))
+        logged = [name for name in self._logged() if blobs[name].numel() == 1 and name != "loss"]
+        return {name: blobs[name].reshape(()).float() for name in logged} | {"loss": total}

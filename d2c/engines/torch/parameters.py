@@ -9,6 +9,7 @@ import torch
 from d2c.caffe.schema import Message
 from d2c.caffe.weights import Weights
 from d2c.errors import UserError
+from python_layers.common import Array
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,22 @@ class Parameters:
     def of(
         self, layer: Message, shapes: list[tuple[int, ...]], fillers: list[Message | float], state: bool = False
     ) -> list[torch.Tensor]:
-        """`state` blobs are never updated by the solver."""
+        """A layer's blobs, from the starting weights or else the fillers. The solver leaves `state` blobs alone."""
+        return self._create(layer, shapes, fillers, state, self.device)
+
+    def counters(self, layer: Message, sizes: list[int]) -> list[Array]:
+        """State that Python keeps and a snapshot carries. It stays on the CPU, so that reading it is free."""
+        tensors = self._create(layer, [(size,) for size in sizes], [0] * len(sizes), True, torch.device("cpu"))
+        return [tensor.numpy() for tensor in tensors]
+
+    def _create(
+        self,
+        layer: Message,
+        shapes: list[tuple[int, ...]],
+        fillers: list[Message | float],
+        state: bool,
+        device: torch.device,
+    ) -> list[torch.Tensor]:
         if layer.name in self.by_layer:
             return self.by_layer[layer.name]
         given = self.start.pop(layer.name, None)
@@ -62,7 +78,7 @@ class Parameters:
                 _filled(shape, filler) if given is None else torch.from_numpy(np.array(given[index])).reshape(shape)
             )
             layout = torch.channels_last if len(shape) == 4 else torch.contiguous_format
-            tensor = tensor.to(self.device, memory_format=layout).requires_grad_(not state and spec.lr_mult != 0)
+            tensor = tensor.to(device, memory_format=layout).requires_grad_(not state and spec.lr_mult != 0)
             if spec.name:
                 self._shared[spec.name] = tensor
             self.in_order.append(Parameter(tensor, 0 if state else spec.lr_mult, spec.decay_mult))

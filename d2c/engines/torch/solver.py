@@ -1,5 +1,6 @@
-"""Caffe's solver loop, with its snapshot files."""
+"""Caffe's solver: its steps, its validation passes and its snapshot files."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +11,18 @@ from d2c.caffe.prototxt import in_phase, is_python, read_net, read_solver
 from d2c.caffe.schema import TEST, TRAIN, Message, NetParameter, SolverState
 from d2c.caffe.weights import read_binary, read_weights, to_array, to_blob
 from d2c.engines import Job, Step
+from d2c.engines.torch.context import Context, Tuning, tuning_for
 from d2c.engines.torch.feed import Feed
-from d2c.engines.torch.layers import Context
+from d2c.engines.torch.gpu import Recorded, exact_arithmetic
 from d2c.engines.torch.net import TorchNet
 from d2c.engines.torch.parameters import Parameters
 from d2c.engines.torch.update import Updater, check_solver, drops_before
 from d2c.errors import UserError
 from d2c.files import write_file
 from python_layers.batches import PROVENANCE_SIZE
+
+Gradients = list[Tensor | None]
+Pass = tuple[list[str], Tensor, Gradients]  # the outputs' names, their values with the total last, and the gradients
 
 
 def _phase_layers(net: Message, phase: int, data_layer: str) -> list[Message]:
@@ -27,116 +32,152 @@ def _phase_layers(net: Message, phase: int, data_layer: str) -> list[Message]:
     return layers
 
 
+def _in_layout_of(weights: Tensor, gradient: Tensor | None) -> Tensor | None:
+    """The update walks both in memory order."""
+    if gradient is None or gradient.stride() == weights.stride():
+        return gradient
+    return torch.empty_like(weights).copy_(gradient)
+
+
+def _to_blobs(tensors: list[Tensor]) -> list[Message]:
+    return [to_blob(np.ascontiguousarray(tensor.detach().cpu().numpy())) for tensor in tensors]
+
+
 class Solver:
-    def __init__(self, job: Job, device: torch.device, bf16: bool = False) -> None:
+    def __init__(self, job: Job, device: torch.device, bf16: bool = False, tuning: Tuning | None = None) -> None:
         self.settings = settings = read_solver(job.solver)
         check_solver(settings)
         try:
             self.proto = read_net(job.home / settings.net, strict=True)
         except UserError as error:
             raise UserError(f"the PyTorch engine does not cover this net; use --engine caffe. {error}") from error
-        self.home, self.device, self.bf16 = job.home, device, bf16
-        on_cpu = device.type == "cpu"
-        torch.manual_seed(settings.random_seed) if settings.random_seed >= 0 else torch.seed()
+        self.home, self.device, self.tuning = job.home, device, tuning or tuning_for(device)
+        if settings.random_seed >= 0:
+            torch.manual_seed(settings.random_seed)
+        else:
+            torch.seed()
 
         state = read_binary(job.snapshot, SolverState) if job.snapshot else SolverState()
         weights = job.home / state.learned_net if job.snapshot else job.weights
         self.iteration: int = state.iter
         self.parameters = Parameters(read_weights(weights) if weights else {}, device)
-        self.layers = _phase_layers(self.proto, TRAIN, "PairData")
-        self.feed = Feed(self.layers[0], job.home, device)
-        self.feed.move_faces_to_device()
-        self._data_blobs = self.parameters.of(self.layers[0], [(1,), (PROVENANCE_SIZE,)], [0, 0], state=True)
-        self.position = int(self._data_blobs[0])
-        self.net = TorchNet(
-            self.layers[1:], self.feed.example(), Context(self.parameters, True, on_cpu), job.layer_folders
-        )
-        self._forward = self.net.forward if on_cpu else torch.compile(self.net.forward)
-        self._skip_stopped_branches()
-
-        self.updater = Updater(settings, list(self.parameters.in_order), on_cpu)
+        # cuDNN remembers the kernels that it chose for a shape, also while the nets are being sized.
+        with exact_arithmetic(device):
+            self._build_training_net(job, torch.bfloat16 if bf16 else torch.float32)
+            self.updater = Updater(settings, self.parameters.in_order)
+            if settings.test_iter:
+                self._build_validation_net(job)
+            self._skip_stopped_branches()
         if job.snapshot:
             if len(state.history) != len(self.updater.history):
                 raise UserError(f"{job.snapshot} is for another net or solver type")
             for slot, blob in zip(self.updater.history, state.history, strict=True):
                 slot.copy_(torch.tensor(to_array(blob)).reshape(slot.shape))
-        if settings.test_iter:
-            layers = _phase_layers(self.proto, TEST, "ValidationData")
-            self.test_feed, self.tested = Feed(layers[0], job.home, device), 0
-            context = Context(self.parameters, False, on_cpu)
-            self.test_net = TorchNet(layers[1:], self.test_feed.example(), context, job.layer_folders)
         self._unreported: list[tuple[int, float, list[str], Tensor]] = []
+
+    def _build_training_net(self, job: Job, dtype: torch.dtype) -> None:
+        context = Context(self.parameters, True, self.tuning, dtype)
+        self.layers = _phase_layers(self.proto, TRAIN, "PairData")
+        self.feed = Feed(self.layers[0], job.home, context)
+        if self.tuning == "gpu":
+            self.feed.keep_faces_on_device()
+        self._position, self._provenance = self.parameters.counters(self.layers[0], [1, PROVENANCE_SIZE])
+        self.net = TorchNet(self.layers[1:], self.feed.example(), context, job.layer_folders)
+
+    def _build_validation_net(self, job: Job) -> None:
+        context = Context(self.parameters, False, self.tuning)
+        layers = _phase_layers(self.proto, TEST, "ValidationData")
+        self.test_feed, self.tested = Feed(layers[0], job.home, context), 0
+        self.test_feed.resident = self.feed.resident if self.test_feed.folder == self.feed.folder else None
+        self.test_net = TorchNet(layers[1:], self.test_feed.example(), context, job.layer_folders)
 
     def _skip_stopped_branches(self) -> None:
         self._stopped = [stop.top for stop in self.net.rank_stops if stop.stopped]
-        self._wanted = [
-            name for name in {**dict.fromkeys(self.net.outputs), **self.net.loss_weights} if name not in self._stopped
-        ]
-        self.net.keep_only(self._wanted)
+        self.net.leave_out(self._stopped)
+        self._run_pass: Callable[[dict[str, Tensor]], Pass] = self._forward_backward
+        if self.device.type == "cuda" and self.net.stays_on_device:
+            self._run_pass = Recorded(self._forward_backward)
 
-    @staticmethod
-    def _with_total(net: TorchNet, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        terms = [weight * outputs[name].sum().float() for name, weight in net.loss_weights.items() if name in outputs]
-        if not terms:
-            raise UserError("the net has no loss; a Python loss layer needs a loss_weight")
-        scalars = {name: value.reshape(()).float() for name, value in outputs.items() if value.numel() == 1}
-        return scalars | {"loss": torch.stack(terms).sum()}
+    def _forward_backward(self, inputs: dict[str, Tensor]) -> Pass:
+        outputs = self.net.losses(inputs)
+        learnt = self.updater.learnt
+        gradients = torch.autograd.grad(outputs["loss"], learnt, allow_unused=True)
+        values = torch.stack([value.detach() for value in outputs.values()])
+        return list(outputs), values, list(map(_in_layout_of, learnt, gradients))
 
-    def accumulate(self) -> dict[str, Tensor]:
+    def _seed_dropout(self, position: int) -> None:
+        """Like the batch, the masks depend on the seed and the position alone."""
+        generator = torch.default_generator
+        if self.device.type == "cuda":
+            generator = torch.cuda.default_generators[self.device.index]
+        generator.manual_seed(self.feed.batches.seed * 1_000_003 + position)
+
+    def _next_pass(self) -> Pass:
         """Forward and backward on the next batch."""
-        inputs = self.feed.batch(*self.feed.batches.training(self.position))
-        if self.device.type == "cpu" and self.settings.random_seed >= 0:
-            torch.default_generator.manual_seed(self.feed.batches.seed * 1_000_003 + self.position)
-        self.position += 1
-        with torch.autocast(self.device.type, torch.bfloat16, self.bf16):
-            outputs = self._with_total(self.net, self._forward(inputs, self._wanted))
-        outputs["loss"].backward()
+        position = int(self._position[0])
+        self._position += 1
+        inputs = self.feed.batch(*self.feed.batches.training(position))
+        if self.settings.random_seed >= 0:
+            self._seed_dropout(position)
+        names, values, gradients = self._run_pass(inputs)
+        values = values.clone()  # a recorded pass writes to the same place each time
         for stop in self.net.rank_stops:
             if not stop.stopped:
-                stop.observe(outputs[stop.top])
-        outputs |= dict.fromkeys(self._stopped, torch.zeros((), device=self.device))
+                stop.observe(values[names.index(stop.top)])
         if sum(stop.stopped for stop in self.net.rank_stops) > len(self._stopped):
             self._skip_stopped_branches()
-        return {name: value.detach() for name, value in outputs.items()}
+        return names, values, gradients
+
+    def _summed_passes(self) -> Pass:
+        """As in Caffe, the outputs are the last pass's, but for the total loss, which is the mean."""
+        sums = [torch.zeros_like(weights) for weights in self.updater.learnt]
+        totals = []
+        for _ in range(self.settings.iter_size):
+            names, values, gradients = self._next_pass()
+            totals.append(values[-1])
+            for total, gradient in zip(sums, gradients, strict=True):
+                if gradient is not None:
+                    total += gradient
+        return names, torch.cat([values[:-1], torch.stack(totals).mean(0, keepdim=True)]), list(sums)
 
     def step(self) -> None:
-        passes = [self.accumulate() for _ in range(self.settings.iter_size)]
-        outputs = passes[-1] | {"loss": torch.stack([one["loss"] for one in passes]).mean()}
-        rate = self.updater.apply(self.iteration)
-        self._unreported.append((self.iteration, rate, list(outputs), torch.stack(list(outputs.values()))))
+        with exact_arithmetic(self.device):
+            names, values, gradients = self._next_pass() if self.settings.iter_size == 1 else self._summed_passes()
+            lr = self.updater.apply(self.iteration, gradients)
+        self._unreported.append((self.iteration, lr, names, values))
         self.iteration += 1
 
     def report(self) -> list[Step]:
-        """The steps since the last call. Only here does a GPU have to catch up."""
+        """The steps since the last call. Here a GPU has to catch up."""
         waiting, self._unreported = self._unreported, []
-        return [Step(at, rate, dict(zip(names, values.tolist(), strict=True))) for at, rate, names, values in waiting]
+        rows = torch.stack([values for *_, values in waiting]).tolist()
+        return [
+            Step(iteration, lr, dict(zip(names, row, strict=True)))
+            for (iteration, lr, names, _), row in zip(waiting, rows, strict=True)
+        ]
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:
-        net, batches = self.test_net, []
-        for _ in range(self.settings.test_iter[0]):
-            inputs = self.test_feed.batch(*self.test_feed.batches.validating(self.tested))
-            batches.append(self._with_total(net, net.forward(inputs, [*net.outputs, *net.loss_weights])))
-            self.tested += 1
+        batches = []
+        with exact_arithmetic(self.device):
+            for _ in range(self.settings.test_iter[0]):
+                inputs = self.test_feed.batch(*self.test_feed.batches.validating(self.tested))
+                batches.append(self.test_net.losses(inputs))
+                self.tested += 1
         return {name: float(torch.stack([batch[name] for batch in batches]).mean()) for name in batches[0]}
 
     def snapshot(self) -> None:
         for stop in self.net.rank_stops:
             stop.settle()
-        self._data_blobs[0].fill_(self.position)
-        self._data_blobs[1].copy_(torch.from_numpy(self.feed.batches.provenance))
-
-        def blobs(tensors: list[Tensor]) -> list[Message]:
-            return [to_blob(np.ascontiguousarray(tensor.detach().cpu().numpy())) for tensor in tensors]
-
+        self._provenance[:] = self.feed.batches.provenance
         model = NetParameter(name=self.proto.name, layer=self.layers)
         for layer in model.layer:
-            layer.blobs.extend(blobs(self.parameters.by_layer.get(layer.name, [])))
+            layer.blobs.extend(_to_blobs(self.parameters.by_layer.get(layer.name, [])))
         path = Path(f"{self.settings.snapshot_prefix}_iter_{self.iteration}.caffemodel")
         write_file(self.home / path, model.SerializeToString())
         del model
         drops = drops_before(self.settings, self.iteration - 1)
         state = SolverState(
-            iter=self.iteration, learned_net=str(path), history=blobs(self.updater.history), current_step=drops
+            iter=self.iteration, learned_net=str(path), history=_to_blobs(self.updater.history), current_step=drops
         )
         write_file(self.home / path.with_suffix(".solverstate"), state.SerializeToString())

@@ -1,0 +1,101 @@
+"""Convolution and InnerProduct, in the forms that each device multiplies fastest."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from d2c.caffe.schema import Message
+from d2c.engines.torch.context import Context, Operation
+from d2c.engines.torch.gpu import Fused
+from d2c.errors import UserError
+
+_TINY_MAP = 4
+_LARGE_STRIDE = 4
+# Narrower layers are outputs. They cost little, and bf16 would round an age of 64 to half years.
+_NARROWEST_IN_BF16 = 256
+
+
+def _square(layer: Message, values: Any, default: int) -> int:
+    if len(set(values)) > 1:
+        raise UserError(f"layer {layer.name}: the PyTorch engine takes only square kernels, strides and pads")
+    return int(values[0]) if values else default
+
+
+def _with_blobs(
+    product: Operation, context: Context, layer: Message, fields: Message, shape: tuple[int, ...], dtype: torch.dtype
+) -> Operation:
+    """`product(x, weight, bias)` as a function of x, with the layer's blobs, in `dtype`."""
+    if not fields.bias_term:
+        (weight,) = context.parameters.of(layer, [shape], [fields.weight_filler])
+        return lambda x: product(x.to(dtype), weight.to(dtype), None)
+    weight, bias = context.parameters.of(layer, [shape, shape[:1]], [fields.weight_filler, fields.bias_filler])
+    return lambda x: product(x.to(dtype), weight.to(dtype), bias.to(dtype))
+
+
+def _as_one_product(x: Tensor, kernel: int, stride: int, pad: int) -> Operation:
+    """On tiny maps oneDNN reads all the weights for each image; one product over the batch reads them once."""
+    height, width = x.shape[2] + 2 * pad, x.shape[3] + 2 * pad
+    windows = torch.arange(height * width).view(height, width).unfold(0, kernel, stride).unfold(1, kernel, stride)
+    places = windows.flatten()
+
+    def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        pixels = x.permute(0, 2, 3, 1)
+        if (kernel, stride, pad) != (1, 1, 0):
+            pixels = F.pad(pixels, (0, 0, pad, pad, pad, pad)).flatten(1, 2).index_select(1, places)
+        patches = pixels.reshape(len(x), *windows.shape[:2], -1)
+        return F.linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).permute(0, 3, 1, 2)
+
+    return convolve
+
+
+def _blocks_to_channels(x: Tensor, block: int, rows: int, columns: int) -> Tensor:
+    """Each block x block square of pixels becomes one pixel. `x` is first padded or cut to rows x columns blocks."""
+    pixels = F.pad(x.permute(0, 2, 3, 1), (0, 0, 0, columns * block - x.shape[3], 0, rows * block - x.shape[2]))
+    blocks = pixels.reshape(len(x), rows, block, columns, -1).transpose(2, 3)
+    return blocks.reshape(len(x), rows, columns, -1).permute(0, 3, 1, 2)
+
+
+_images_to_blocks = Fused(_blocks_to_channels)
+
+
+def _on_blocks(x: Tensor, kernel: int, stride: int) -> Operation:
+    """Three channels leave matrix units idle. AlexNet's 11x11 of stride 4 equals a 3x3 on 48 channels."""
+    reach = -(-kernel // stride)
+    rows, columns = ((side - kernel) // stride + reach for side in x.shape[2:])
+
+    def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        kernels = _blocks_to_channels(weight, stride, reach, reach)
+        return F.conv2d(_images_to_blocks(x, stride, rows, columns), kernels, bias)
+
+    return convolve
+
+
+def convolution(context: Context, layer: Message, x: Tensor) -> Operation:
+    fields, group = layer.convolution_param, layer.convolution_param.group
+    kernel, stride = _square(layer, fields.kernel_size, 1), _square(layer, fields.stride, 1)
+    pad = _square(layer, fields.pad, 0)
+
+    def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return F.conv2d(x, weight, bias, stride, pad, groups=group)
+
+    product: Operation = convolve
+    if context.tuning == "cpu" and group == 1 and (max(x.shape[2:]) + 2 * pad - kernel) // stride < _TINY_MAP:
+        product = _as_one_product(x, kernel, stride, pad)
+    elif context.tuning == "gpu" and group == 1 and stride >= _LARGE_STRIDE and not pad:
+        product = _on_blocks(x, kernel, stride)
+    shape = (fields.num_output, x.shape[1] // group, kernel, kernel)
+    return _with_blobs(product, context, layer, fields, shape, context.dtype)
+
+
+def inner_product(context: Context, layer: Message, x: Tensor) -> Operation:
+    fields = layer.inner_product_param
+    dtype = context.dtype
+    if dtype == torch.bfloat16 and fields.num_output < _NARROWEST_IN_BF16:
+        dtype = torch.float32
+
+    def multiply(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return F.linear(x.flatten(1), weight, bias)
+
+    return _with_blobs(multiply, context, layer, fields, (fields.num_output, x[0].numel()), dtype)
