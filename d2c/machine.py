@@ -9,6 +9,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller: version 2, and version 1
+
 
 def cache_folder() -> Path:
     return Path(os.environ.get("D2C_CACHE") or user_cache_path("d2c")).absolute()
@@ -17,6 +19,28 @@ def cache_folder() -> Path:
 def core_count() -> int:
     """The cores that this process may use, which on a cluster are fewer than the node has."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def memory_bytes() -> int:
+    """The memory that this process may use, which in a container or a cluster's job is less than the machine has."""
+    import psutil
+
+    return min([psutil.virtual_memory().total, *_control_group_limits()])
+
+
+def _control_group_limits(root: Path = Path("/")) -> list[int]:
+    """Linux's memory limits on this process's group and on the groups above it."""
+    membership = root / "proc/self/cgroup"
+    limits = []
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controller, group = line.split(":", 2)
+        if controller not in _LIMIT_FILES:
+            continue
+        for folder in (Path(group), *Path(group).parents):
+            file = root / "sys/fs/cgroup" / controller / folder.relative_to("/") / _LIMIT_FILES[controller]
+            if file.exists() and (limit := file.read_text().strip()).isdigit():
+                limits.append(int(limit))
+    return limits
 
 
 def die_with_parent() -> None:

@@ -26,7 +26,7 @@ def run(options: Namespace) -> None:
     from d2c.studies.runner import run_trials
     from d2c.studies.sources import describe
     from d2c.studies.study import ON, Budget, Study
-    from d2c.studies.workers import default_jobs, run_here
+    from d2c.studies.workers import run_here
 
     if options.engine in (None, default_engine()):
         setup.run(options)
@@ -39,7 +39,7 @@ def run(options: Namespace) -> None:
     study.adopt({ON: describe(Dataset(study.paths[ON]))}, Budget(_ITERATIONS, _BATCH))
     study.save()
     trials = study.trials(_EXHIBITS, seeds=[0])
-    failures = run_trials(study, trials, engine, lambda works: run_here(works, default_jobs("small"), ()))
+    failures = run_trials(study, trials, engine, lambda works: run_here(works, [engine.device]))
     if failures:
         raise UserError(failures[0])
     for trial in trials:

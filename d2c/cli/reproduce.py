@@ -4,7 +4,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from d2c.cli.options import PROFILES, add_bf16, add_engine, add_landmarks, at_least, one_gpu
+from d2c.cli.options import PROFILES, add_bf16, add_engine, add_landmarks, announce, at_least, one_gpu
+from d2c.devices import CPU, Device
 from d2c.errors import UserError
 
 if TYPE_CHECKING:
@@ -40,8 +41,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--allow-missing", action="store_true", help="accept partial downloads")
     add_landmarks(parser)
     where = parser.add_mutually_exclusive_group()
-    where.add_argument("--jobs", type=at_least(int, 1), metavar="N", help="runs side by side; default: one a core")
-    where.add_argument("--gpus", type=one_gpu, nargs="+", default=[], metavar="N", help="one run on each of these GPUs")
+    where.add_argument(
+        "--jobs", type=at_least(int, 1), metavar="N", help="runs side by side, on the CPU or on each GPU"
+    )
+    where.add_argument("--gpus", type=one_gpu, nargs="+", default=[], metavar="N", help="default: every GPU that works")
     where.add_argument("--slurm", metavar="OPTIONS", help="sbatch options: partition=...,time=...[,gres=gpu:1]")
     only = parser.add_mutually_exclusive_group()
     only.add_argument("--dry-run", action="store_true", help="list the runs, with their time and disk")
@@ -80,11 +83,14 @@ def _print_plan(study: "Study", trials: list["Trial"], engine: "Engine") -> None
 
     tuning, left = unfinished(study, trials)
     estimates = estimate(study, tuning + left, engine)
-    for trial, (seconds, size) in estimates.items():
-        print(f"{trial.name:48} {seconds / 60:9.1f} min {size / 1e6:7.0f} MB a snapshot")
-    models = {(trial.key, trial.arm): size / 2 for trial, (_, size) in estimates.items() if not trial.rate}
-    hours = sum(seconds for seconds, _ in estimates.values()) / 3600
-    largest = max((size for _, size in estimates.values()), default=0)
+    for trial, cost in estimates.items():
+        print(
+            f"{trial.name:48} {cost.seconds / 60:9.1f} min {cost.memory / 1e9:6.1f} GB of memory "
+            f"{cost.snapshot / 1e6:7.0f} MB a snapshot"
+        )
+    models = {(trial.key, trial.arm): cost.snapshot / 2 for trial, cost in estimates.items() if not trial.rate}
+    hours = sum(cost.seconds for cost in estimates.values()) / 3600
+    largest = max((cost.snapshot for cost in estimates.values()), default=0)
     print(
         f"{len(estimates)} runs to do, {len(trials) - len(left)} finished. One after another on {engine.version()}, "
         f"they take about {hours:.1f} hours if each reaches its cap.\n"
@@ -96,11 +102,11 @@ def _print_plan(study: "Study", trials: list["Trial"], engine: "Engine") -> None
 def run(options: Namespace) -> None:
     from functools import partial
 
-    from d2c.engines import open_engine
     from d2c.studies.report import write_report
     from d2c.studies.runner import run_trials
+    from d2c.studies.slurm import parse_slurm, run_on_slurm
     from d2c.studies.study import Study
-    from d2c.studies.workers import default_jobs, parse_slurm, run_here, run_on_slurm
+    from d2c.studies.workers import open_engines, run_here
 
     study = Study(options.out)
     if not (options.out / "study.json").exists() and any(options.out.glob("report.*")):
@@ -108,11 +114,13 @@ def run(options: Namespace) -> None:
     names = options.tables and [name for word in options.tables for name in word.split(",") if name]
     study.exhibits(names)
     slurm = options.slurm and parse_slurm(options.slurm)
-    engines = (
-        []
-        if options.report_only
-        else [open_engine(options.engine, gpu, options.bf16) for gpu in options.gpus or [options.device]]
-    )
+    if options.gpus and options.device == CPU:
+        raise UserError("give --gpus or --cpu, not both")
+    devices: list[Device] = [CPU] if options.device == CPU else options.gpus
+    engines = [] if options.report_only else open_engines(options.engine, devices, options.bf16)
+    if not slurm:
+        for engine in engines:
+            announce(engine)
     _gather_datasets(study, options)
     trials = [
         trial
@@ -125,11 +133,10 @@ def run(options: Namespace) -> None:
     study.save()
     failures = []
     if engines:
-        jobs = options.jobs or min(default_jobs(about["profile"]) for about in study.datasets.values())
         execute = (
-            partial(run_on_slurm, options=slurm, logs=options.out / "slurm")
+            partial(run_on_slurm, options=slurm, logs=options.out / "slurm", cpu=options.device == CPU)
             if slurm
-            else partial(run_here, jobs=jobs, gpus=options.gpus)
+            else partial(run_here, devices=[engine.device for engine in engines], jobs=options.jobs)
         )
         failures = run_trials(study, trials, engines[0], execute)
     print(f"Report: {write_report(study)}")

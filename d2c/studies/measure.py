@@ -4,72 +4,89 @@ import math
 import statistics
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from d2c.caffe.memory import snapshot_bytes, training_bytes
+from d2c.caffe.prototxt import format_prototxt, read_solver
 from d2c.datasets.build import build_synthetic
-from d2c.engines import Engine, Job, Step
-from d2c.files import write_stored
-from d2c.nets.design import DataFacts, Design, NetSettings
+from d2c.devices import CPU
+from d2c.engines import Engine, Event, Job, Step
+from d2c.files import write_file, write_stored
+from d2c.nets.design import Design
 from d2c.runs.prepare import Preparation, TrainSettings
 from d2c.scoring.model import Model
 from d2c.studies.study import Study, Trial
-from d2c.studies.trial import RATE_TRIAL_SHARE
+from d2c.studies.trial import RATE_TRIAL_SHARE, foreseen_design
 
-_STEPS = 4
-_BATCHES = {"paper": (4, 12), "small": (16, 64)}
+_WARM_UP_SECONDS, _TIMED_SECONDS = 0.1, 0.4
+_CPU_BATCHES = {"paper": (4, 12), "small": (16, 64)}
 
 
-def _step_cost(data: Path, settings: NetSettings, engine: Engine, scratch: Path) -> tuple[float, int]:
-    """Seconds a step, and the bytes of a snapshot."""
-    with tempfile.TemporaryDirectory(dir=scratch) as name:
+@dataclass(frozen=True)
+class Cost:
+    seconds: float  # to the iteration cap, with the machine to itself
+    memory: int  # bytes
+    snapshot: int  # bytes
+
+
+def seconds_per_step(events: Iterable[Event], clock: Callable[[], float] = time.perf_counter) -> float:
+    """Times a training that does not end by itself.
+
+    On a GPU the steps are reported many at once. The first step to arrive after a deadline is the first of its
+    group, so the time between two such steps covers whole groups.
+    """
+    arrivals = ((event.iteration, clock()) for event in events if isinstance(event, Step))
+    _, began = next(arrivals)
+    first, started = next((step, at) for step, at in arrivals if at > began + _WARM_UP_SECONDS)
+    last, ended = next((step, at) for step, at in arrivals if at > started + _TIMED_SECONDS)
+    return (ended - started) / (last - first)
+
+
+def _time_batch(design: Design, batch: int, data: Path, engine: Engine) -> float:
+    settings = replace(design.settings, rate=1e-9, max_iter=10**7, batch_size=batch)
+    with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         Preparation(TrainSettings(data, settings, whole=True)).write(folder, "net")
-        solver = folder / "solver.prototxt"
-        solver.write_text(solver.read_text().replace("display: 20", "display: 1"))
-        times = [
-            time.perf_counter()
-            for event in engine.train(Job(solver, folder, folder / "log"))
-            if isinstance(event, Step)
-        ]
-        return float(np.median(np.diff(times[1:]))), sum(path.stat().st_size for path in folder.glob("net_iter_*"))
+        solver = read_solver(folder / "solver.prototxt")
+        solver.display, solver.snapshot = 1, 0
+        write_file(folder / "solver.prototxt", format_prototxt(solver))
+        with closing(engine.train(Job(folder / "solver.prototxt", folder, folder / "log"))) as events:
+            return seconds_per_step(events)
 
 
-def estimate(study: Study, trials: Sequence[Trial], engine: Engine) -> dict[Trial, tuple[float, int]]:
-    """Seconds to the iteration cap with this machine to itself, and a snapshot's bytes, for each trial."""
-    costs: dict[tuple[str, str | None, bool], tuple[float, float, int]] = {}
-    estimates = {}
+def _time_step(design: Design, data: Path, engine: Engine) -> float:
+    if engine.device != CPU:  # small batches leave a GPU idle, and say nothing of a whole one
+        return _time_batch(design, design.batch, data, engine)
+    # Two small batches give the fixed cost and the cost a face; a whole one could take minutes.
+    few, more = _CPU_BATCHES[design.facts.profile]
+    short, long = (_time_batch(design, batch, data, engine) for batch in (few, more))
+    per_face = max((long - short) / (more - few), 0.2 * long / more)
+    return max(0, long - more * per_face) + design.batch * per_face
+
+
+def estimate(study: Study, trials: Sequence[Trial], engine: Engine) -> dict[Trial, Cost]:
+    step_seconds: dict[tuple[str, str, int, bool], float] = {}
+    costs = {}
     with tempfile.TemporaryDirectory() as scratch:
-        data = {
-            p: build_synthetic(Path(scratch, p), 100, p) for p in {study.datasets[t.key]["profile"] for t in trials}
-        }
+        profiles = {study.datasets[trial.key]["profile"] for trial in trials}
+        data = {profile: build_synthetic(Path(scratch, profile), 100, profile) for profile in profiles}
         for trial in trials:
-            about, arm = study.datasets[trial.key], trial.arm
+            design = foreseen_design(study, trial)
+            profile, solver = design.facts.profile, design.solver("", "")
             # Heads cost next to nothing, except for the rank branch.
-            kind = (profile := about["profile"], arm.trunk, arm.net == "d2c")
-            if kind not in costs:
-                # Two small batches give the fixed cost and the cost a face; a whole one could take minutes.
-                few, more = _BATCHES[profile]
-                (short, size), (long, _) = (
-                    _step_cost(
-                        data[profile],
-                        NetSettings(arm.net, arm.trunk, rate=1e-6, max_iter=_STEPS, batch_size=batch),
-                        engine,
-                        Path(scratch),
-                    )
-                    for batch in (few, more)
-                )
-                per_face = max((long - short) / (more - few), 0.2 * long / more)
-                costs[kind] = (max(0, long - more * per_face), per_face, size)
-            fixed, per_face, size = costs[kind]
-            facts = DataFacts("", None, profile, 0, 100, about["training_faces"], 0)
-            design = Design(NetSettings(arm.net, arm.trunk, **vars(study.budget)), facts)
+            kind = (profile, design.trunk_name, design.batch, trial.arm.net == "d2c")
+            if kind not in step_seconds:
+                step_seconds[kind] = _time_step(design, data[profile], engine)
             steps = math.ceil(design.max_iter * (RATE_TRIAL_SHARE if trial.rate else 1))
-            estimates[trial] = (steps * (fixed + design.batch * per_face), size)
-    return estimates
+            costs[trial] = Cost(
+                steps * step_seconds[kind], training_bytes(design.net, solver), snapshot_bytes(design.net, solver)
+            )
+    return costs
 
 
 def time_single_images(study: Study, trials: Sequence[Trial], engine: Engine) -> None:

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from d2c.caffe.memory import training_bytes
+from d2c.devices import Device
 from d2c.engines import Engine, open_engine
 from d2c.files import write_stored
-from d2c.nets.design import NetSettings
+from d2c.nets.design import DataFacts, Design, NetSettings
 from d2c.runs.curves import Curves
 from d2c.runs.driver import DivergedError, Driver
 from d2c.runs.prepare import Preparation, TrainSettings
@@ -62,6 +64,14 @@ def _curves(curves: Curves) -> dict[str, Any]:
     }
 
 
+def foreseen_design(study: Study, trial: Trial) -> Design:
+    """A trial's net and solver, near enough to estimate its cost before its dataset has been built."""
+    dataset, arm = study.datasets[trial.key], trial.arm
+    validation_faces = 1 if arm.validated or arm.trunk else 0
+    facts = DataFacts("", None, dataset["profile"], 0, 100, dataset["training_faces"], validation_faces)
+    return Design(NetSettings(arm.net, arm.trunk, **vars(study.budget)), facts)
+
+
 @dataclass(frozen=True)
 class Work:
     """A trial with all that another process, or another node, needs to carry it out."""
@@ -73,6 +83,7 @@ class Work:
     folder: Path
     result: Path
     keep_model: bool
+    memory: int  # bytes
 
     @classmethod
     def plan(cls, study: Study, trial: Trial, engine: Engine) -> "Work":
@@ -84,7 +95,9 @@ class Work:
         settings = TrainSettings(study.paths[trial.key].absolute(), net, split, whole=not (arm.validated or arm.trunk))
         keep = not trial.rate and trial.seed == 0 and trial.split == study.splits(trial.key, arm)[0]
         folder, result = study.run_folder(trial).absolute(), study.result_path(trial).absolute()
-        return cls(trial, settings, engine.name, engine.bf16, folder, result, keep)
+        design = foreseen_design(study, trial)
+        memory = training_bytes(design.net, design.solver("", ""))
+        return cls(trial, settings, engine.name, engine.bf16, folder, result, keep, memory)
 
     def _scores(self, model: Model, engine: Engine) -> Result:
         test = evaluate(model, self.settings.data, engine=engine)
@@ -99,8 +112,8 @@ class Work:
             )
         return {"scores": scores, "buckets": buckets}
 
-    def carry_out(self, gpu: int | None) -> None:
-        engine, preparation = open_engine(self.engine, gpu, self.bf16), Preparation(self.settings)
+    def carry_out(self, device: Device) -> None:
+        engine, preparation = open_engine(self.engine, device, self.bf16), Preparation(self.settings)
         if self.trial.rate:
             short = replace(self.settings.net, max_iter=math.ceil(RATE_TRIAL_SHARE * preparation.design.max_iter))
             preparation = Preparation(replace(self.settings, net=short), preparation.dataset)

@@ -1,144 +1,157 @@
-"""Runs trials side by side, each in its own process: on this machine's cores or GPUs, or on Slurm."""
+"""Runs trials side by side on this machine's cores or GPUs, each in a process of its own."""
 
 import os
 import pickle
-import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from queue import SimpleQueue
-from typing import Any
+from typing import IO, cast
 
-from d2c.errors import UserError, require_extra
-from d2c.machine import core_count, die_with_parent
+from d2c.devices import CPU, Device
+from d2c.engines import Engine, open_engine
+from d2c.errors import UserError
+from d2c.machine import core_count, memory_bytes
+from d2c.nvidia import visible_gpus
 from d2c.studies.trial import Work
 
 Outcome = tuple[Work, str | None]  # with the reason, if it failed
-_INTERRUPTED = 130
-_BYTES_PER_RUN = {"paper": 10e9, "small": 1.5e9}
+INTERRUPTED = 130  # a worker's exit status once it has been told to stop
+_USABLE_MEMORY = 0.9  # the rest is for the system and for the dataset's pages
 
 
-def default_jobs(profile: str) -> int:
-    """One run a core, as far as the memory goes: that trains more than one run on all cores."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return max(1, min(core_count(), int(memory / _BYTES_PER_RUN[profile])))
+def open_engines(name: str | None, devices: Sequence[Device], bf16: bool) -> list[Engine]:
+    """One on each of `devices`. With none named, one on each GPU that works, or else one on the CPU."""
+    if devices:
+        return [open_engine(name, device, bf16) for device in dict.fromkeys(devices)]
+    engines = [open_engine(name, None, bf16)]
+    if isinstance(first := engines[0].device, int):
+        for gpu in range(first + 1, len(visible_gpus())):
+            with suppress(UserError):
+                engines.append(open_engine(name, gpu, bf16))
+    return engines
 
 
 def _log_of(work: Work) -> Path:
     return work.folder.with_name(f"{work.folder.name}.log")
 
 
-def _start(work: Work, gpu: int | None, threads: int) -> subprocess.Popen[bytes]:
+def start_worker(work: Work, device: Device, threads: int) -> subprocess.Popen[bytes]:
+    """The worker reads its work from standard input, and stops if that closes, as it does when we die."""
     work.folder.parent.mkdir(parents=True, exist_ok=True)
     limits = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
     with _log_of(work).open("w") as log:
-        return subprocess.Popen(
-            [sys.executable, "-m", "d2c.studies.workers", pickle.dumps((work, gpu)).hex()],
+        process = subprocess.Popen(
+            [sys.executable, "-m", "d2c.studies.workers"],
+            stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
             env=os.environ | limits,
-            preexec_fn=die_with_parent,
         )
+    pipe = cast(IO[bytes], process.stdin)
+    with suppress(BrokenPipeError):  # its log says why it did not start
+        pickle.dump((work, device), pipe)
+        pipe.flush()
+    return process
 
 
-def _failure(work: Work) -> str | None:
+def failure_of(work: Work) -> str | None:
     if work.result.exists():
         return None
     lines = _log_of(work).read_text(errors="replace").strip().splitlines() if _log_of(work).exists() else []
     return f"{lines[-1] if lines else 'it did not start'} (log: {_log_of(work)})"
 
 
-def run_here(works: Sequence[Work], jobs: int, gpus: Sequence[int]) -> Iterator[Outcome]:
-    slots: list[int | None] = [*gpus] or [None] * max(1, min(jobs, len(works)))
-    free: SimpleQueue[int | None] = SimpleQueue()
-    for slot in slots:
-        free.put(slot)
-    running: set[subprocess.Popen[bytes]] = set()
+@dataclass(frozen=True)
+class Place:
+    """What a running trial holds."""
 
-    def run(work: Work) -> Outcome:
-        gpu = free.get()
-        running.add(process := _start(work, gpu, max(1, core_count() // max(jobs, len(slots)))))
-        process.wait()
-        running.discard(process)
-        free.put(gpu)
-        return work, _failure(work)
-
-    with ThreadPoolExecutor(len(slots)) as pool:
-        try:
-            for future in as_completed([pool.submit(run, work) for work in works]):
-                yield future.result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-            for process in list(running):
-                process.terminate()  # it snapshots first
+    device: Device
+    threads: int
+    memory: int
 
 
-class _SlurmTask:
-    """submitit calls `checkpoint` at a pre-emption or at the time limit, and then requeues the job."""
+@dataclass(frozen=True)
+class Machine:
+    devices: Sequence[Device]
+    cores: int
+    memory: float
+    jobs: int | None  # on each device, if the user says how many
 
-    def __init__(self) -> None:
-        self.process: subprocess.Popen[bytes] | None = None
+    def place(self, memory: int, taken: Sequence[Place], left: int) -> Place | None:
+        """Where a trial that needs `memory` can start beside those that run, or None if it must wait.
 
-    def __call__(self, work: Work, gpu: int | None) -> None:
-        self.process = _start(work, gpu, core_count())
-        # Polled, because `checkpoint` runs in a signal handler and must be able to wait for the process too.
-        while (status := self.process.poll()) is None:
-            time.sleep(1)
-        if status in (_INTERRUPTED, -signal.SIGTERM):  # Slurm told it to stop; returning would count as finished
-            time.sleep(600)
-
-    def checkpoint(self, work: Work, gpu: int | None) -> Any:
-        from submitit.helpers import DelayedSubmission
-
-        if self.process:
-            self.process.terminate()
-            self.process.wait(60)
-        return DelayedSubmission(_SlurmTask(), work, gpu)
-
-    __submitit_checkpoint__ = checkpoint  # the name that submitit documents; 1.5 still looks for the other
-
-
-def parse_slurm(text: str) -> dict[str, str]:
-    """partition=a,b,time=60 as sbatch options; a comma starts a new one only before NAME=."""
-    options = [option.partition("=") for option in re.split(r",(?=[\w-]+=)", text)]
-    if not all(name and value and "\n" not in value for name, _, value in options):
-        raise UserError(f"--slurm takes sbatch options such as partition=gpu,time=240,gres=gpu:1, not {text!r}")
-    return {name.replace("_", "-"): value for name, _, value in options}
+        One run a core trains more than one run on all cores. So a run gets more threads only when few such runs
+        fit in memory, or when few are `left`, counting those that run.
+        """
+        on_cpu = CPU in self.devices
+        per_device = self.jobs or (self.cores if on_cpu else 1)
+        device = min(self.devices, key=lambda one: sum(place.device == one for place in taken))
+        if sum(place.device == device for place in taken) >= per_device:
+            return None
+        side_by_side = min(left, per_device * len(self.devices))
+        # A user's own number is obeyed, and on a GPU the net is not in this memory.
+        if self.jobs or not on_cpu:
+            return Place(device, max(1, self.cores // side_by_side), memory)
+        threads = self.cores // min(side_by_side, max(1, int(self.memory // memory)))
+        if not taken:
+            return Place(device, threads, memory)
+        free_cores = self.cores - sum(place.threads for place in taken)
+        if free_cores < 1 or sum(place.memory for place in taken) + memory > self.memory:
+            return None
+        return Place(device, min(threads, free_cores), memory)
 
 
-def run_on_slurm(works: Sequence[Work], options: dict[str, str], logs: Path) -> Iterator[Outcome]:
-    require_extra("slurm", "--slurm")
-    import submitit
-
-    if not works:
-        return
-    gpu = 0 if "gpu" in options.get("gres", "") or any(name.startswith("gpus") for name in options) else None
+def run_here(works: Sequence[Work], devices: Sequence[Device], jobs: int | None = None) -> Iterator[Outcome]:
+    machine = Machine(devices, core_count(), _USABLE_MEMORY * memory_bytes(), jobs)
+    if CPU in devices and (too_large := [work for work in works if work.memory > memory_bytes()]):
+        print(
+            f"{too_large[0].trial.name} may need {too_large[0].memory / 1e9:.0f} GB of memory, and there are "
+            f"{memory_bytes() / 1e9:.0f}. If it is killed, use a GPU, --engine torch or a smaller --batch-size.",
+            file=sys.stderr,
+        )
+    waiting = list(works)
+    running: dict[subprocess.Popen[bytes], tuple[Work, Place]] = {}
     try:
-        executor = submitit.SlurmExecutor(logs, max_num_timeout=1000)
-        executor.update_parameters(job_name="d2c", time=24 * 60, additional_parameters=options)
-        jobs = executor.map_array(_SlurmTask(), works, [gpu] * len(works))
-    except RuntimeError as error:
-        raise UserError(f"Slurm did not take the jobs: {error}") from error
-    waiting = dict(zip(works, jobs, strict=True))
-    try:
-        while waiting:
-            for work in [work for work, job in waiting.items() if work.result.exists() or job.done()]:
-                del waiting[work]
-                yield work, _failure(work)
-            time.sleep(2)
+        while waiting or running:
+            taken = [place for _, place in running.values()]
+            if waiting and (place := machine.place(waiting[0].memory, taken, len(waiting) + len(running))):
+                work = waiting.pop(0)
+                running[start_worker(work, place.device, place.threads)] = work, place
+                continue
+            time.sleep(0.05)
+            for process in [process for process in running if process.poll() is not None]:
+                process.communicate()  # closes the pipe
+                work, _ = running.pop(process)
+                yield work, failure_of(work)
     finally:
-        for job in waiting.values():
-            job.cancel(check=False)
+        for process in running:
+            process.terminate()  # it snapshots first
+        for process in running:
+            process.wait()
+
+
+def _end_with_parent() -> None:
+    """An orphan would hold its run's lock, and the same command could not resume."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(INTERRUPTED)
+
+
+def _work() -> None:
+    from d2c.cli import reporting_errors
+
+    if hasattr(signal, "SIGUSR2"):  # Slurm's warning is for submitit, not for the engine
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    work, device = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    with reporting_errors():
+        work.carry_out(device)
 
 
 if __name__ == "__main__":
-    from d2c.cli import reporting_errors
-
-    signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # Slurm's warning is for submitit, not for the engine
-    with reporting_errors():
-        given, device = pickle.loads(bytes.fromhex(sys.argv[1]))
-        given.carry_out(device)
+    _work()
