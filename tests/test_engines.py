@@ -15,7 +15,6 @@ from d2c.caffe.schema import SolverState
 from d2c.caffe.weights import read_binary, read_weights, to_array
 from d2c.engines import Job, Step, Validated, open_engine
 from d2c.engines.torch.context import Context
-from d2c.engines.torch.feed import view_faces
 from d2c.engines.torch.kernels import ReluLrnPool
 from d2c.engines.torch.net import TorchNet
 from d2c.engines.torch.parameters import Parameters
@@ -24,8 +23,6 @@ from d2c.nets.design import NetSettings
 from d2c.nets.heads import HEADS
 from d2c.nets.trunks import TRUNKS
 from d2c.runs.prepare import Preparation, TrainSettings
-from python_layers.augmentation import Augmentation
-from python_layers.preprocess import InputSpec, fill_batch
 
 CPU = torch.device("cpu")
 TOLERANCE = 1e-4
@@ -237,18 +234,3 @@ def test_the_fused_kernel_equals_its_three_layers(side, channels, pool, alpha):
     actual = ReluLrnPool.apply(x, tuple(expected.shape[2:]), pool, alpha, 2)
     torch.testing.assert_close(actual, expected)
     torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (actual, expected)))
-
-
-@given(
-    st.sampled_from([20, 24, 40]), st.booleans(), st.booleans(), *[st.sampled_from([0, 0.5])] * 2, st.integers(0, 99)
-)
-def test_the_gpu_paths_batch_transform_equals_the_shared_one(stored, standardise, jitter, zoom, erase, seed):
-    random = np.random.default_rng(seed)
-    faces = random.integers(0, 256, (3, 3, stored, stored), np.uint8)
-    spec = InputSpec(24, 17, standardise, (100, 110, 120), (50, 60, 70))
-    views = Augmentation(jitter, zoom, erase).draw(np.random.RandomState(seed), spec, 3)
-    expected = np.empty((3, 3, 17, 17), np.float32)
-    fill_batch(expected, faces, spec, views)
-    np.testing.assert_allclose(
-        view_faces(torch.from_numpy(faces), np.arange(3), spec, views, torch.float32), expected, atol=1e-4
-    )

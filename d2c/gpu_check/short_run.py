@@ -1,0 +1,59 @@
+"""A few steps of a generated net, from starting weights that every engine and device shares."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from d2c.caffe.prototxt import format_prototxt, read_solver
+from d2c.caffe.schema import SolverParameter, SolverState
+from d2c.caffe.weights import read_binary, to_array
+from d2c.engines import Job
+from d2c.engines.torch.solver import Solver
+from d2c.nets.design import NetSettings
+from d2c.runs.prepare import Preparation, TrainSettings
+from python_layers.common import Array
+
+
+class ShortRun:
+    """`settings` are those of a run. The solver reports every step, and neither validates nor snapshots midway."""
+
+    def __init__(self, folder: Path, data: Path, dropout: bool = True, **settings: Any) -> None:
+        self.folder = folder
+        preparation = Preparation(TrainSettings(data, NetSettings(**settings)))
+        preparation.write_lists(folder / "lists")
+        preparation.design.write(folder, "net")
+        preparation.copy_user_layers(folder)
+        self.batch = preparation.design.batch
+        if not dropout:
+            path = folder / "train_val.prototxt"
+            path.write_text(re.sub(r"dropout_ratio: \S+", "dropout_ratio: 0", path.read_text()))
+        self.solver = read_solver(folder / "solver.prototxt")
+        for field in ("test_iter", "test_interval", "snapshot", "stepvalue"):
+            self.solver.ClearField(field)
+        self.solver.display = 1
+
+    def job(self, name: str, weights: Path | None = None, state: Path | None = None, **fields: Any) -> Job:
+        """Its snapshots are called `name`; `fields` replace the solver's."""
+        solver = SolverParameter()
+        solver.CopyFrom(self.solver)
+        solver.MergeFrom(SolverParameter(snapshot_prefix=name, **fields))
+        path = self.folder / f"{name}_solver.prototxt"
+        path.write_text(format_prototxt(solver))
+        return Job(path, self.folder, self.folder / "log", (self.folder,), state, weights)
+
+    def starting_weights(self) -> Path:
+        Solver(self.job("start"), torch.device("cpu")).snapshot()
+        return self.model("start", 0)
+
+    def model(self, name: str, iteration: int) -> Path:
+        return self.folder / f"{name}_iter_{iteration}.caffemodel"
+
+    def state(self, name: str, iteration: int) -> Path:
+        return self.model(name, iteration).with_suffix(".solverstate")
+
+    def history(self, name: str, iteration: int) -> list[Array]:
+        """After one step without decay, each blob is its gradient times a factor that the solver fixes."""
+        return [np.ravel(to_array(blob)) for blob in read_binary(self.state(name, iteration), SolverState).history]
