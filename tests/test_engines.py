@@ -1,129 +1,35 @@
-"""The PyTorch engine, on its tuned CPU path, held to real Caffe's numbers."""
-
-import re
-import shutil
+"""The PyTorch engine held to real Caffe's numbers."""
 
 import numpy as np
 import pytest
 import torch
+from comparison import TOLERANCE, Comparison, assert_engines_agree
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT, d2c, d2c_json, refusal, relative_error
+from support import ROOT, d2c, d2c_json, in_caffe, refusal, relative_error
 
-from d2c.caffe.prototxt import format_prototxt, read_solver
-from d2c.caffe.schema import SolverState
-from d2c.caffe.weights import read_binary, read_weights, to_array
-from d2c.engines import Job, Step, Validated, open_engine
+from d2c.caffe.schema import LayerParameter
+from d2c.devices import CPU
+from d2c.engines import Step, open_engine
+from d2c.engines.torch import solver as torch_solver
 from d2c.engines.torch.context import Context
 from d2c.engines.torch.kernels import ReluLrnPool
-from d2c.engines.torch.net import TorchNet
-from d2c.engines.torch.parameters import Parameters
-from d2c.engines.torch.solver import Solver
-from d2c.nets.design import NetSettings
+from d2c.engines.torch.layers import LAYERS
+from d2c.gpu_check.correctness import resume_difference, worst_blob
+from d2c.gpu_check.short_run import ShortRun
 from d2c.nets.heads import HEADS
 from d2c.nets.trunks import TRUNKS
-from d2c.runs.prepare import Preparation, TrainSettings
-
-CPU = torch.device("cpu")
-TOLERANCE = 1e-4
+from python_layers import l1_loss
 
 
-class Bench:
-    """One net with dropout off and fixed starting weights, which either engine can train."""
-
-    def __init__(self, folder, data, net, trunk=None, seed=0, batch=4, edit=lambda text: text, **solver):
-        self.folder = folder
-        preparation = Preparation(
-            TrainSettings(data, NetSettings(net, trunk, seed=seed, batch_size=batch, max_iter=4, window=2))
-        )
-        preparation.write_lists(folder / "lists")
-        preparation.design.write(folder, "start")
-        preparation.copy_user_layers(folder)
-        path = folder / "train_val.prototxt"
-        path.write_text(edit(re.sub(r"dropout_ratio: \S+", "dropout_ratio: 0", path.read_text())))
-        self.settings = read_solver(folder / "solver.prototxt")
-        self.settings.ClearField("stepvalue")
-        self.settings.test_iter[0] = 1
-        usual = {
-            "display": 1,
-            "snapshot": 1,
-            "lr_policy": "multistep",
-            "gamma": 0.1,
-            "stepvalue": [2],
-            "test_compute_loss": True,
-        }
-        self.settings.MergeFrom(type(self.settings)(**usual | solver))
-        self.solver = Solver(self.job("start"), CPU)
-        self.solver.snapshot()
-
-    def job(self, prefix, **start):
-        self.settings.snapshot_prefix = prefix
-        (self.folder / "solver.prototxt").write_text(format_prototxt(self.settings))
-        return Job(self.folder / "solver.prototxt", self.folder, self.folder / "log", (self.folder,), **start)
-
-    def train(self, engine, prefix=None, snapshot=None):
-        start = (
-            {"snapshot": self.folder / snapshot} if snapshot else {"weights": self.folder / "start_iter_0.caffemodel"}
-        )
-        events = open_engine(engine).train(self.job(prefix or engine, **start))
-        return [event for event in events if isinstance(event, Step | Validated)]
-
-    def weights(self, prefix, iteration):
-        layers = read_weights(self.folder / f"{prefix}_iter_{iteration}.caffemodel")
-        return {name: np.concatenate([blob.ravel() for blob in blobs]) for name, blobs in layers.items()}
-
-    def history(self, prefix, iteration):
-        state = read_binary(self.folder / f"{prefix}_iter_{iteration}.solverstate", SolverState)
-        return [to_array(blob) for blob in state.history]
-
-    def float64_gradients(self):
-        weights = read_weights(self.folder / "start_iter_0.caffemodel")
-        parameters = Parameters({name: [b.astype(float) for b in blobs] for name, blobs in weights.items()}, CPU)
-        inputs = {name: x.double() for name, x in self.solver.feed.batch(*self.solver.feed.batches.training(0)).items()}
-        net = TorchNet(self.solver.layers[1:], inputs, Context(parameters, True, "plain", torch.float64), ())
-        losses = net.forward(inputs, list(net.loss_weights))
-        sum(weight * losses[name] for name, weight in net.loss_weights.items()).backward()
-        return np.concatenate([(p.lr_mult * p.tensor.grad).numpy().ravel() for p in parameters.in_order if p.lr_mult])
-
-    def gradients(self, prefix):
-        """Without decay, the history after one step is the gradient times the rate."""
-        learnt = [p.lr_mult > 0 for p in self.solver.updater.parameters]
-        blobs = [blob for blob, kept in zip(self.history(prefix, 1), learnt, strict=False) if kept]
-        return [blob.ravel() / self.settings.base_lr for blob in blobs]
+@pytest.fixture(params=["cpu", "gpu"])
+def tuning(request, monkeypatch):
+    """Both forms of the layers and of the batches. The GPU's run on the CPU here."""
+    monkeypatch.setattr(torch_solver, "tuning_for", lambda device: request.param)
 
 
-def worst_gap(bench, by_blob=True):
-    """The largest relative difference between the engines: losses, gradients, and weights after a rate drop."""
-    theirs, ours = bench.train("caffe"), bench.train("torch")
-    assert [(type(e), e.iteration, e.outputs.keys()) for e in ours] == [
-        (type(e), e.iteration, e.outputs.keys()) for e in theirs
-    ]
-    assert [e.rate for e in ours if isinstance(e, Step)] == pytest.approx(
-        [e.rate for e in theirs if isinstance(e, Step)], rel=1e-5
-    )
-    gaps = [
-        relative_error(list(a.outputs.values()), [b.outputs[n] for n in a.outputs])
-        for a, b in zip(ours, theirs, strict=True)
-    ]
-    gradients = [bench.gradients(engine) for engine in ("torch", "caffe")]
-    gradients = gradients if by_blob else [[np.concatenate(blobs)] for blobs in gradients]
-    # A blob whose true gradient is zero, such as the rank score's bias, holds only rounding noise.
-    floor = 1e-4 * max(np.linalg.norm(blob) for blob in gradients[1])
-    gaps += [np.linalg.norm(a - b) / max(np.linalg.norm(b), floor) for a, b in zip(*gradients, strict=True)]
-    last = [bench.weights(engine, bench.settings.max_iter) for engine in ("torch", "caffe")]
-    assert last[0].keys() == last[1].keys()
-    return max(gaps + [relative_error(last[0][name], last[1][name]) for name in last[1]])
-
-
-def assert_engines_agree(tmp_path, *arguments, measure=worst_gap, **options):
-    """An activation within rounding of a ReLU's kink spoils one seed; a fault spoils all."""
-    gaps = []
-    for seed in range(5):
-        gaps.append(measure(Bench(tmp_path / str(seed), *arguments, seed=seed, **options)))
-        shutil.rmtree(tmp_path / str(seed))
-        if gaps[-1] < TOLERANCE:
-            return
-    pytest.fail(f"relative differences by seed: {gaps}")
+def narrow(text):
+    return text.replace("num_output: 4096", "num_output: 256")
 
 
 @pytest.mark.parametrize("net", [*HEADS, str(ROOT / "examples/my_net.py")])
@@ -132,33 +38,14 @@ def test_every_head_matches(caffe, small, tmp_path, net):
     assert_engines_agree(tmp_path, small, net, "alexnet", **({"type": "SGD"} if net == "best" else {}))
 
 
-@pytest.mark.parametrize("trunk", ["alexnet64", "vgg16", "wrn16_8"])
-def test_every_shallow_trunk_matches(caffe, small, tmp_path, trunk):
-    assert_engines_agree(tmp_path, small, "d2c_gender", trunk, type="Nesterov", base_lr=1e-4)
+@pytest.mark.parametrize("trunk", [name for name in TRUNKS if name != "alexnet"])
+def test_every_other_trunk_matches(caffe, small, tmp_path, trunk):
+    # A deep net amplifies the rounding of one step in the next, unless the steps are small.
+    lr = 1e-6 if trunk.startswith("resnet") else 1e-4
+    assert_engines_agree(tmp_path, small, "d2c_gender", trunk, batch=8, base_lr=lr, max_iter=3)
 
 
-@pytest.mark.parametrize("trunk", ["resnet18", "resnet50", "resnet152"])
-def test_deep_trunks_match_or_are_as_near_to_caffe_as_caffe_is_to_float64(caffe, small, tmp_path, trunk):
-    def measure(bench):
-        gap = worst_gap(bench, by_blob=False)
-        if gap < TOLERANCE:
-            return gap
-        caffes_own = relative_error(np.concatenate(bench.gradients("caffe")), bench.float64_gradients())
-        assert caffes_own < 0.05, "the float64 run computes something else"
-        return 0 if gap <= caffes_own else gap
-
-    options = {"weight_decay": 0, "base_lr": 1e-6, "max_iter": 3, "batch": 8}
-    assert_engines_agree(tmp_path, small, "dmtl", trunk, measure=measure, **options)
-
-
-def test_the_trunks_above_are_all_of_them():
-    assert set(TRUNKS) == {"alexnet", "alexnet64", "vgg16", "wrn16_8", "resnet18", "resnet152", "resnet50"}
-
-
-def test_the_papers_alexnet_with_its_lrn_matches(caffe, paper, tmp_path):
-    def narrow(text):
-        return text.replace("num_output: 4096", "num_output: 64")
-
+def test_the_papers_alexnet_with_its_lrn_matches(caffe, paper, tmp_path, tuning):
     assert_engines_agree(tmp_path, paper, "d2c", batch=2, edit=narrow)
 
 
@@ -166,11 +53,12 @@ def test_the_papers_alexnet_with_its_lrn_matches(caffe, paper, tmp_path):
     "solver",
     [
         {"iter_size": 3, "clip_gradients": 5},
+        {"type": "Nesterov", "weight_decay": 0.1},
         {"type": "Adam", "lr_policy": "poly", "power": 2, "delta": 1e-4, "base_lr": 1e-4},
         {"lr_policy": "step", "stepsize": 3, "weight_decay": 0.1},
     ],
 )
-def test_solver_edits_take_effect_on_both(caffe, small, tmp_path, solver):
+def test_every_solver_matches(caffe, small, tmp_path, solver, tuning):
     assert_engines_agree(tmp_path, small, "d2c", **solver)
 
 
@@ -180,22 +68,66 @@ def test_net_edits_take_effect_on_both(caffe, small, tmp_path):
         text = text.replace('name: "conv3_relu"', 'name: "conv3_relu" relu_param { negative_slope: 0.2 }')
         return text.replace('"patience": 3', '"patience": 0').replace('"start": 1', '"start": 0')
 
-    assert_engines_agree(tmp_path, small, "d2c", edit=edit)
-    steps = [event for event in Bench(tmp_path, small, "d2c", edit=edit).train("torch") if isinstance(event, Step)]
+    comparison = Comparison(tmp_path, small, "d2c", edit=edit)
+    assert max(comparison.gaps().values()) < TOLERANCE
+    steps = [event for event in comparison.train("torch") if isinstance(event, Step)]
     assert [step.outputs["rank_loss"] > 0 for step in steps] == [True, True, False, False]
+
+
+def test_an_edited_equation_reaches_the_engine_and_fails_the_comparison(caffe, small, tmp_path, monkeypatch):
+    """The edit is made in this process alone, so Caffe keeps the paper's equation."""
+    equation = l1_loss.l1_loss
+
+    def edited(*arguments):
+        value, gradient = equation(*arguments)
+        return 1.01 * value, 1.01 * gradient
+
+    monkeypatch.setattr(l1_loss, "l1_loss", edited)
+    gaps = Comparison(tmp_path, small, "base", base_lr=1e-6, weight_decay=0).gaps()
+    assert (gaps["losses"], gaps["gradients"]) == pytest.approx((0.01, 0.01), rel=0.02)
 
 
 @pytest.mark.parametrize("kind", ["SGD", "Adam"])
 def test_each_engine_resumes_the_others_snapshot(caffe, small, tmp_path, kind):
-    bench = Bench(tmp_path, small, "d2c_gender", "wrn16_8", type=kind, delta=1e-4, base_lr=1e-4)
+    comparison = Comparison(tmp_path, small, "d2c_gender", "wrn16_8", type=kind, delta=1e-4, base_lr=1e-4)
     for first, second in (("caffe", "torch"), ("torch", "caffe")):
-        bench.train(first)
-        resumed = bench.train(second, "resumed", f"{first}_iter_3.solverstate")
+        comparison.train(first)
+        resumed = comparison.train(second, "resumed", comparison.run.state(first, 3))
         assert (resumed[0].iteration, resumed[0].rate) == (3, pytest.approx(1e-5))
-        unbroken, mixed = (np.concatenate([h.ravel() for h in bench.history(p, 4)[2:]]) for p in (first, "resumed"))
+        unbroken, mixed = (np.concatenate(comparison.run.history(name, 4)[2:]) for name in (first, "resumed"))
         assert relative_error(mixed, unbroken) < 1e-2
-        for name, weights in bench.weights(first, 4).items():
-            assert relative_error(bench.weights("resumed", 4)[name], weights) < TOLERANCE, name
+        for name, weights in comparison.weights(first, 4).items():
+            assert relative_error(comparison.weights("resumed", 4)[name], weights) < TOLERANCE, name
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_resume_is_exact_with_dropout(small, tmp_path, bf16):
+    assert resume_difference(ShortRun(tmp_path, small, net="d2c", batch_size=4), open_engine("torch", CPU, bf16)) == 0
+
+
+def test_bf16_is_near_to_float32_and_not_the_same(paper, tmp_path, tuning):
+    comparison = Comparison(tmp_path, paper, "d2c", edit=narrow, max_iter=1, weight_decay=0)
+    run, losses = comparison.run, {}
+    for name, bf16 in (("float32", False), ("bf16", True)):
+        step, _ = open_engine("torch", CPU, bf16).train(run.job(name, comparison.start))
+        losses[name] = step.outputs
+    assert losses["bf16"] == pytest.approx(losses["float32"], rel=0.01)
+    # Eight bits of mantissa change the winner of some pooling windows, and the side of some ReLUs.
+    assert 1e-3 < worst_blob(run.history("bf16", 1), run.history("float32", 1)) < 0.3
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_dropout_scales_as_caffes_does(caffe, training):
+    net = """
+        layer { name: "x" type: "Input" top: "x" input_param { shape { dim: 100 dim: 100 } } }
+        layer { name: "y" type: "Dropout" bottom: "x" top: "y" dropout_param { dropout_ratio: 0.2 } }"""
+    script = "answer(load(given['net'], given['phase']).forward(x=np.ones((100, 100), np.float32))['y'])"
+    theirs = np.array(in_caffe(script, net=net, phase=int(not training)))
+    x, layer = torch.ones(100, 100), LayerParameter(dropout_param={"dropout_ratio": 0.2})
+    ours = LAYERS["Dropout"](Context(None, training, "cpu"), layer, x)(x).numpy()
+    assert np.unique(ours) == pytest.approx(np.unique(theirs))
+    assert np.unique(ours) == pytest.approx([0, 1.25] if training else [1])
+    assert ours.mean() == pytest.approx(1, abs=0.03)
 
 
 def test_caffe_deploys_what_torch_trained(caffe, small, tmp_path):

@@ -98,7 +98,7 @@ def test_a_planted_fault_is_caught(small, tmp_path, monkeypatch, fault, error):
 
 def test_a_net_with_a_numpy_layer_is_not_recorded(small, tmp_path):
     run = ShortRun(tmp_path, small, net=str(ROOT / "examples/my_net.py"), batch_size=4)
-    assert not Solver(run.job("net"), torch.device("cpu"), tuning="gpu").net.stays_on_device
+    assert not Solver(run.job("net"), torch.device("cpu")).net.stays_on_device
 
 
 def test_a_missing_compiler_costs_only_speed(monkeypatch, capsys, tmp_path):

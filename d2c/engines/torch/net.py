@@ -62,7 +62,7 @@ class TorchNet:
         context: Context,
         folders: tuple[Path, ...],
     ) -> None:
-        self.context, self.folders = context, folders
+        self.layers, self.context, self.folders = layers, context, folders
         self.rank_stops: list[RankStop] = []
         self.stays_on_device = True  # no layer goes through numpy
         self._left_out: Sequence[str] = ()

@@ -11,7 +11,7 @@ from d2c.caffe.prototxt import in_phase, is_python, read_net, read_solver
 from d2c.caffe.schema import TEST, TRAIN, Message, NetParameter, SolverState
 from d2c.caffe.weights import read_binary, read_weights, to_array, to_blob
 from d2c.engines import Job, Step
-from d2c.engines.torch.context import Context, Tuning, tuning_for
+from d2c.engines.torch.context import Context, tuning_for
 from d2c.engines.torch.feed import Feed
 from d2c.engines.torch.gpu import Recorded, exact_arithmetic
 from d2c.engines.torch.net import TorchNet
@@ -44,14 +44,14 @@ def _to_blobs(tensors: list[Tensor]) -> list[Message]:
 
 
 class Solver:
-    def __init__(self, job: Job, device: torch.device, bf16: bool = False, tuning: Tuning | None = None) -> None:
+    def __init__(self, job: Job, device: torch.device, bf16: bool = False) -> None:
         self.settings = settings = read_solver(job.solver)
         check_solver(settings)
         try:
             self.proto = read_net(job.home / settings.net, strict=True)
         except UserError as error:
             raise UserError(f"the PyTorch engine does not cover this net; use --engine caffe. {error}") from error
-        self.home, self.device, self.tuning = job.home, device, tuning or tuning_for(device)
+        self.home, self.device, self.tuning = job.home, device, tuning_for(device)
         if settings.random_seed >= 0:
             torch.manual_seed(settings.random_seed)
         else:
