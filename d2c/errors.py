@@ -14,6 +14,7 @@ _EXTRAS = {
     "torch": ("torch", "numba", "onnx"),
     "pretrained": ("huggingface_hub", "safetensors"),
     "slurm": ("submitit",),
+    "tensorboard": ("tensorboardX",),
 }
 
 

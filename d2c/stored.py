@@ -8,7 +8,7 @@ from d2c.errors import UserError
 from d2c.files import write_file
 from d2c.old_formats import UPGRADES
 
-VERSIONS = {"dataset": 1, "model": 1, "export": 1, "scores": 1, "run": 1, "study": 1, "result": 1, "timing": 1}
+VERSIONS = {"dataset": 1, "model": 1, "export": 1, "scores": 1, "run": 2, "study": 1, "result": 1, "timing": 1}
 
 
 def parse(kind: str, text: str, path: Path) -> dict[str, Any]:

@@ -45,7 +45,7 @@ class Comparison:
         theirs, ours = self.train("caffe"), self.train("torch")
         for a, b in zip(ours, theirs, strict=True):
             assert (type(a), a.iteration, a.outputs.keys()) == (type(b), b.iteration, b.outputs.keys())
-            assert isinstance(a, Validated) or abs(a.rate / b.rate - 1) < 1e-5
+            assert isinstance(a, Validated) or abs(a.lr / b.lr - 1) < 1e-5
         losses = [
             relative_error(list(a.outputs.values()), [b.outputs[name] for name in a.outputs])
             for a, b in zip(ours, theirs, strict=True)

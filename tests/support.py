@@ -69,7 +69,7 @@ def unpack_released(folder):
 
 def steps_taken(run):
     path = run / "curves.jsonl"
-    return path.read_text().count('"rate"') if path.exists() else 0
+    return path.read_text().count('"lr"') if path.exists() else 0
 
 
 _PRELUDE = """

@@ -93,7 +93,7 @@ def test_each_engine_resumes_the_others_snapshot(caffe, small, tmp_path, kind):
     for first, second in (("caffe", "torch"), ("torch", "caffe")):
         comparison.train(first)
         resumed = comparison.train(second, "resumed", comparison.run.state(first, 3))
-        assert (resumed[0].iteration, resumed[0].rate) == (3, pytest.approx(1e-5))
+        assert (resumed[0].iteration, resumed[0].lr) == (3, pytest.approx(1e-5))
         unbroken, mixed = (np.concatenate(comparison.run.history(name, 4)[2:]) for name in (first, "resumed"))
         assert relative_error(mixed, unbroken) < 1e-2
         for name, weights in comparison.weights(first, 4).items():

@@ -13,7 +13,7 @@ from support import d2c, d2c_json, refusal, start, write_faces
 from d2c import Predictor
 from d2c.datasets.table import Dataset
 from d2c.files import read_csv
-from d2c.scoring.model import find_weights
+from d2c.runs.weights import find_weights
 from d2c.serving.interval import calibrate
 
 

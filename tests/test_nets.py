@@ -9,9 +9,11 @@ from d2c.caffe.prototxt import format_prototxt, read_solver
 from d2c.datasets.build import BuildSettings, build_dataset
 from d2c.datasets.synthetic import write_synthetic_source
 from d2c.nets.committed import committed_files
-from d2c.nets.design import DataFacts, Design, NetSettings
+from d2c.nets.generate import training_net
 from d2c.nets.heads import HEADS
 from d2c.nets.trunks import TRUNKS
+from d2c.spec.fields import DataFacts
+from d2c.spec.resolve import resolve_with_facts
 
 
 def test_committed_prototxts_are_the_generators():
@@ -27,17 +29,21 @@ def test_the_committed_solver_has_the_papers_recipe():
 
 
 @pytest.mark.parametrize(
-    ("net", "trunk", "given", "rate"),
+    ("net", "trunk", "given", "lr"),
     [
-        ("best", "resnet18", None, 0.004),
-        ("best", "resnet18", 0.02, 0.02),
-        ("best", "vgg16", None, 0.001),
-        ("d2c", "resnet18", None, 0.001),
+        ("best", "resnet18", {}, 0.004),
+        ("best", "resnet18", {"lr": 0.02}, 0.02),
+        ("best", "vgg16", {}, 0.001),
+        ("d2c", "resnet18", {}, 0.001),
     ],
 )
-def test_only_best_on_a_pretrained_trunk_takes_the_higher_rate(net, trunk, given, rate):
-    design = Design(NetSettings(net, trunk, rate=given), DataFacts("data", None, "paper", 21, 60, 640, 64))
-    assert design.solver("", "").base_lr == pytest.approx(rate)
+def test_only_best_on_a_pretrained_trunk_takes_the_higher_lr(net, trunk, given, lr):
+    assert resolve_with_facts({"net": net, "trunk": trunk, **given}, DataFacts("", 21, 60, 640, 64)).solver.lr == lr
+
+
+def small_net(small, **settings):
+    spec = resolve_with_facts({"data": small, "profile": "small", **settings}, DataFacts("", 5, 80, 100, 0))
+    return format_prototxt(training_net(spec))
 
 
 def conv(inputs, outputs, kernel):
@@ -107,28 +113,22 @@ def test_paper_net_takes_a_step_and_has_the_papers_size(caffe, morph_ages, tmp_p
     assert 0 < found["update"] < float("inf")
 
 
-def test_d2cs_count_is_the_sum_of_figure_6s_layers():
-    assert CHL + RANK == 130_534_910
-
-
 def test_any_head_builds_on_any_trunk(caffe, small):
-    facts = DataFacts(str(small), None, "small", 5, 80, 100, 0)
     pairs = [
         (head, trunk) for head in HEADS for trunk in TRUNKS if head == "d2c_gender" or trunk in ("vgg16", "wrn16_8")
     ]
-    nets = [format_prototxt(Design(NetSettings(head, trunk, batch_size=2), facts).net) for head, trunk in pairs]
+    nets = [small_net(small, net=head, trunk=trunk, batch_size=2) for head, trunk in pairs]
     script = 'answer([all(np.isfinite(v).all() for v in load(text).forward().values()) for text in given["nets"]])'
     assert in_caffe(script, nets=nets) == [True] * len(pairs)
 
 
 def test_one_tower_has_the_gradients_of_two_shared_towers_under_eq_9(caffe, small):
     alpha, beta = 0.7, 0.9
-    settings = NetSettings(alpha=alpha, beta=beta, batch_size=8)
-    text = format_prototxt(Design(settings, DataFacts(str(small), None, "small", 5, 80, 100, 0)).net)
+    text = small_net(small, alpha=alpha, beta=beta, batch_size=8, dropout=0)
     script = """
 from caffe.proto import caffe_pb2
 from google.protobuf import text_format
-text = given["net"].replace("dropout_ratio: 0.1", "dropout_ratio: 0")
+text = given["net"]
 caffe.set_random_seed(3)
 one = load(text)
 one.forward()

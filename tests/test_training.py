@@ -1,6 +1,5 @@
 """The driver and the launcher, through the stock binary."""
 
-import json
 import os
 import random
 import resource
@@ -18,21 +17,13 @@ from d2c.caffe.weights import read_weights
 from d2c.datasets.build import build_synthetic
 from d2c.engines import Step
 from d2c.runs.curves import Curves
+from d2c.runs.folder import RunFolder
 from d2c.runs.schedule import Schedule, plateau_schedule
-from d2c.scoring.model import find_weights
+from d2c.runs.weights import find_weights
 from python_layers.stopping import STOPPED, Patience
 
 pytestmark = pytest.mark.usefixtures("caffe")
 QUICK = "train --max-iter 6 --batch-size 4 --window 2 --data"
-NO_DROPOUT = """
-from d2c.nets.heads import Head, d2c
-def build(net, features, task):
-    d2c(net, features, task)
-    for layer in net.proto.layer:
-        if layer.type == "Dropout":
-            layer.dropout_param.dropout_ratio = 0
-HEAD = Head(build)
-"""
 
 
 def assert_same_weights(first, second):
@@ -48,13 +39,7 @@ def is_training(run):
 
 @pytest.mark.parametrize(("engine", "kills"), [("caffe", 20), ("torch", 3)])
 def test_a_run_killed_at_random_ends_as_an_unbroken_one(small, tmp_path, engine, kills):
-    (tmp_path / "net.py").write_text(NO_DROPOUT)
-    command = (
-        f"train --engine {engine} --max-iter 270 --batch-size 8 --window 10 --net",
-        tmp_path / "net.py",
-        "--data",
-        small,
-    )
+    command = (f"train --engine {engine} --max-iter 270 --batch-size 8 --window 10 --set dropout=0 --data", small)
     unbroken, broken = tmp_path / "unbroken", tmp_path / "broken"
     d2c(*command, "--out", unbroken)
     model, iterations = find_weights(unbroken), steps_taken(unbroken)
@@ -89,27 +74,17 @@ def test_a_signal_snapshots_and_a_second_writer_is_refused(small, tmp_path, numb
     assert d2c_json("evaluate", tmp_path)["iteration"] == steps_taken(tmp_path)
 
 
-def unfinish(run):
-    record = json.loads((run / "run.json").read_text())
-    del record["model"]
-    (run / "run.json").write_text(json.dumps(record | {"max_iter": 8}))
-
-
 @pytest.mark.parametrize("damaged", ["caffemodel", "solverstate"])
 def test_a_moved_run_resumes_past_a_half_written_snapshot(small, tmp_path, damaged):
     run, data = tmp_path / "moved run", shutil.copytree(small, tmp_path / "moved data")
     d2c(QUICK, small, "--out", tmp_path / "run")
     (tmp_path / "run").rename(run)
-    unfinish(run)
     for suffix in ("caffemodel", "solverstate"):
         whole = (run / f"snapshots/net_iter_6.{suffix}").read_bytes()
         (run / f"snapshots/net_iter_7.{suffix}").write_bytes(whole[: len(whole) // 2] if suffix == damaged else whole)
-    Curves(run).add(Step(6, 0.001, {"loss": 1}))
-    # As if the recipe had been another when the run began.
-    begun = (run / "train_val.prototxt").read_text().replace('"augment": true', '"augment": false')
-    (run / "train_val.prototxt").write_text(begun)
-    d2c(QUICK, data, "--out", run)
-    assert '"augment": false' in begun
+    RunFolder(run).read_curves().add(Step(6, 0.001, {"loss": 1}))
+    begun = (run / "train_val.prototxt").read_text()
+    d2c("train --max-iter 8 --resume", run, "--data", data)
     assert (run / "train_val.prototxt").read_text() == begun.replace(str(small), str(data))
     assert find_weights(run).name == "net_iter_8.caffemodel"
     assert f"Resuming from {run}/snapshots/net_iter_6" in (run / "engine.log").read_text()
@@ -134,12 +109,12 @@ def test_changed_settings_and_data_are_refused_by_name(small, tmp_path):
 
 
 def test_a_diverging_run_stops_at_once(small, tmp_path):
-    assert "diverged" in refusal("train --rate 1e6 --batch-size 4 --data", small, "--out", tmp_path)
+    assert "diverged" in refusal("train --lr 1e6 --batch-size 4 --data", small, "--out", tmp_path)
     assert steps_taken(tmp_path) < 20
 
 
 def test_a_constant_model_is_called_out(small, tmp_path):
-    assert "CONSTANT" in d2c(QUICK, small, "--rate 1e-9 --out", tmp_path)
+    assert "CONSTANT" in d2c(QUICK, small, "--lr 1e-9 --out", tmp_path)
     assert "CONSTANT" in d2c("evaluate", tmp_path)
 
 
@@ -153,12 +128,12 @@ def test_gpus_are_refused_before_any_work(caffe, small, tmp_path, capsys):
 
 def test_ito_keeps_the_weights_of_least_validation_loss(small, tmp_path):
     d2c(
-        "train --net age_reg --trunk vgg16 --rate 0.003 --max-iter 43 --window 4 --batch-size 8 --data",
+        "train --net age_reg --trunk vgg16 --lr 0.003 --max-iter 43 --window 4 --batch-size 8 --data",
         small,
         "--out",
         tmp_path,
     )
-    losses = {at: point["loss"] for at, point in Curves(tmp_path).validations.items()}
+    losses = {at: point["loss"] for at, point in RunFolder(tmp_path).read_curves().validations.items()}
     best = min(losses, key=losses.get)
     assert list(losses) == [*range(4, 43, 4), 43]
     scores = d2c_json("evaluate --validation", tmp_path)
@@ -167,7 +142,7 @@ def test_ito_keeps_the_weights_of_least_validation_loss(small, tmp_path):
 
 
 def test_weights_load_by_layer_without_the_old_runs_state(trained, small, tmp_path, capsys):
-    d2c(QUICK, small, "--rate 1e-12 --weights", find_weights(trained), "--out", tmp_path / "same")
+    d2c(QUICK, small, "--lr 1e-12 --weights", find_weights(trained), "--out", tmp_path / "same")
     old, new = read_weights(find_weights(trained)), read_weights(find_weights(tmp_path / "same"))
     np.testing.assert_allclose(new["conv1"][0], old["conv1"][0], atol=1e-6)
     assert new["pairs"][0] == 6 and new["rank_loss"][0][0] <= 6
@@ -220,7 +195,7 @@ def test_doctor_on_an_own_build_and_behind_a_prefix(caffe, tmp_path):
 
 
 def curves_of(tmp_path, losses):
-    curves = Curves(tmp_path)
+    curves = Curves(tmp_path / "curves.jsonl")
     curves.steps = [Step(n, 0, {"age_loss": loss, "age_mae": loss}) for n, loss in enumerate(losses)]
     return curves
 

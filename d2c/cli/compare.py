@@ -1,12 +1,14 @@
 """Say whether some runs beat others, with an interval that includes seed variation."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from d2c.cli.options import at_least
 from d2c.errors import UserError
 
-_SHARED_SETTINGS = ("max_iter", "batch_size", "whole")
+_SHARED_SETTINGS = ("schedule.max_iter", "solver.batch_size", "whole")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,13 +26,16 @@ def run(options: Namespace) -> None:
     from d2c.studies.statistics import paired_difference, verdict
     from d2c.studies.trial import error_buckets
 
+    def _settings(model: Model) -> Mapping[str, Any]:
+        return model.run.identity.settings if model.run else {}
+
     count, metric = len(options.runs), "gender_error" if options.gender else "mae"
     if count != len(options.against):
         raise UserError(f"give as many runs after --against as before it, not {count} and {len(options.against)}")
     models = []
     for paths in (options.runs, options.against):
-        side = sorted(map(Model, paths), key=lambda model: model.record.get("settings", {}).get("seed", 0))
-        seeds = [model.record.get("settings", {}).get("seed", model.weights.resolve()) for model in side]
+        side = sorted(map(Model, paths), key=lambda model: _settings(model).get("seed", 0))
+        seeds = [_settings(model).get("seed", model.weights.resolve()) for model in side]
         if len(set(seeds)) < count:
             raise UserError(f"{', '.join(map(str, paths))} repeat a seed, which would hide the variation between seeds")
         models += side
@@ -50,5 +55,5 @@ def run(options: Namespace) -> None:
     claim = f"They differ by less than {options.margin:g}" if options.margin else "The first is better"
     print(f"{claim}: {verdict([difference], options.margin)}")
     for name in _SHARED_SETTINGS:
-        if len({model.record.get("settings", {}).get(name) for model in models}) > 1:
+        if len({_settings(model).get(name) for model in models}) > 1:
             print(f"The runs differ in {name}, so this compares budgets as well as nets.")

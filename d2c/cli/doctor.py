@@ -38,23 +38,19 @@ def run(options: Namespace) -> None:
     import tempfile
     from pathlib import Path
 
+    from d2c.api import make_spec, train
     from d2c.caffe.runtime import default_engine
     from d2c.datasets.build import build_synthetic
     from d2c.engines import open_engine
-    from d2c.nets.design import NetSettings
-    from d2c.runs.driver import Driver
-    from d2c.runs.prepare import Preparation, TrainSettings
-    from d2c.runs.run import open_generated
 
     engine = open_engine(device=_check_caffe() if default_engine() == "caffe" else None)
     with tempfile.TemporaryDirectory() as scratch:
-        settings = TrainSettings(build_synthetic(Path(scratch), 40), NetSettings(max_iter=1, batch_size=4))
-        with open_generated(Path(scratch, "run"), Preparation(settings)) as folder:
-            try:
-                Driver(folder, engine, quiet=True).train()
-            except UserError as error:
-                advice = " Build Caffe with WITH_PYTHON_LAYER=1." if "Unknown layer type: Python" in str(error) else ""
-                raise UserError(str(error).partition(" (log:")[0] + advice) from error
+        spec = make_spec(data=build_synthetic(Path(scratch), 40), max_iter=1, batch_size=4)
+        try:
+            train(spec, Path(scratch, "run"), engine=engine, quiet=True)
+        except UserError as error:
+            advice = " Build Caffe with WITH_PYTHON_LAYER=1." if "Unknown layer type: Python" in str(error) else ""
+            raise UserError(str(error).partition(" (log:")[0] + advice) from error
     print(f"One training step on {engine.name}: ok")
     for extra, purpose in (
         ("torch", "--engine torch or export"),

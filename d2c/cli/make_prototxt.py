@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from d2c.cli.options import add_net, train_settings
+from d2c.cli.options import add_net, given_settings
 from d2c.errors import UserError
 
 
@@ -18,20 +18,22 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> None:
     from d2c.files import write_file
     from d2c.nets.committed import committed_files
-    from d2c.runs.prepare import START_WEIGHTS, Preparation
+    from d2c.runs.folder import RunFolder
+    from d2c.runs.prepare import Preparation
+    from d2c.spec.resolve import resolve
 
     if options.committed:
         for name, text in committed_files().items():
             write_file(Path("prototxt", name), text)
         return
     out, prefix = options.out, "snapshots/net"
-    if (out / "run.json").exists():
+    if RunFolder(out).is_run():
         raise UserError(f"{out} is a run; choose another folder for --out")
-    preparation = Preparation(train_settings(options))
-    for name, text in preparation.design.texts("train_val.prototxt", prefix).items():
-        path = out / f"{name}.prototxt"
+    preparation = Preparation(resolve(given_settings(options)))
+    for path, text in preparation.prototxts(out, prefix).items():
         if path.exists() and path.read_bytes() != text.encode() and not options.force:
             raise UserError(f"{path} exists and differs, perhaps by your edits; --force replaces it")
     preparation.write(out, prefix)
-    weights = f" -weights {out / START_WEIGHTS}" if preparation.weights_source() else ""
+    has_start = preparation.spec.weights or preparation.spec.pretrained
+    weights = f" -weights {out / RunFolder(out).start_weights.name}" if has_start else ""
     print(f"Wrote {out}. Train with: caffe train -solver {out / 'solver.prototxt'}{weights}")

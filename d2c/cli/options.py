@@ -4,15 +4,14 @@ import math
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
-from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from d2c.devices import CPU
+from d2c.spec.settings import parse_setting
 
 if TYPE_CHECKING:
     from d2c.engines import Engine
-    from d2c.runs.prepare import TrainSettings
 
 Number = TypeVar("Number", int, float)
 PROFILES = ("paper", "small")
@@ -57,6 +56,19 @@ def add_landmarks(parser: ArgumentParser) -> None:
     parser.add_argument("--landmarks", type=Path, metavar="FILE", help="dlib's 5- or 68-point model, or D2C_LANDMARKS")
 
 
+# The flags that are short for --set KEY=VALUE.
+_KEYS = {
+    **{name: name for name in ("net", "trunk", "data", "split", "whole", "pairs", "weights", "seed")},
+    **{name: f"loss.{name}" for name in ("alpha", "beta", "balance")},
+    **{name: f"solver.{name}" for name in ("lr", "batch_size")},
+    **{name: f"schedule.{name}" for name in ("max_iter", "window")},
+}
+
+
+def add_set(parser: ArgumentParser, help: str) -> None:
+    parser.add_argument("--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help=help)
+
+
 def add_net(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add(
@@ -66,44 +78,26 @@ def add_net(parser: ArgumentParser) -> None:
     )
     add(
         "--trunk",
-        help="alexnet, alexnet64, vgg16, resnet152, wrn16_8, resnet18, resnet50; default: the net's own",
+        help="alexnet, alexnet64, vgg16, resnet152, wrn16_8, resnet18, resnet50, or your own FILE.py; "
+        "default: the net's own",
     )
     add("--data", type=Path, metavar="DIR", help="default: data/default")
-    add(
-        "--split",
-        metavar="NAME",
-        help="default: the dataset's first; NAME-T4 drops every fourth training age",
-    )
-    add("--whole", action="store_true", help="train on the validation faces too")
+    add("--split", metavar="NAME", help="default: the dataset's first; NAME-T4 drops every fourth training age")
+    add("--whole", action="store_true", default=None, help="train on the validation faces too")
     add("--pairs", type=Path, metavar="DIR", help="use these pair lists exactly as they are")
-    add(
-        "--weights",
-        type=Path,
-        metavar="FILE",
-        help="start from a caffemodel, or a timm ResNet's .safetensors",
-    )
+    add("--weights", type=Path, metavar="RUN", help="start from a run, a caffemodel or a timm ResNet's .safetensors")
     add("--alpha", type=at_least(float, 0), help="weight of the cumulative loss (1)")
     add("--beta", type=at_least(float, 0), help="weight of the rank loss (0.5)")
     add("--balance", type=at_least(float, 0), help="weight of the gender loss beside the age loss (1)")
-    add("--rate", type=at_least(float, 1e-12), help="the starting rate")
+    add("--lr", "--rate", type=at_least(float, 1e-12), help="the starting learning rate")
     add("--seed", type=at_least(int, 0), metavar="N", help="default: 0")
     add("--max-iter", type=at_least(int, 1), metavar="N", help="the iteration cap")
     add("--batch-size", type=at_least(int, 2), metavar="N", help="faces per batch, an even number")
     add("--window", type=at_least(int, 1), metavar="N", help="iterations between snapshots and plateau tests")
+    add_set(parser, "any field of the spec, such as solver.weight_decay=1e-3; `train --print-spec` lists them")
 
 
-def given_net_options(options: Namespace) -> dict[str, object]:
-    from d2c.nets.design import NetSettings
-
-    names = (field.name for field in fields(NetSettings))
-    return {name: getattr(options, name) for name in names if getattr(options, name) is not None}
-
-
-def train_settings(options: Namespace) -> "TrainSettings":
-    from d2c.nets.design import NetSettings
-    from d2c.runs.prepare import TrainSettings
-
-    net = NetSettings(**given_net_options(options))  # type: ignore[arg-type]
-    return TrainSettings(
-        options.data or TrainSettings.data, net, options.split, options.whole, options.pairs, options.weights
-    )
+def given_settings(options: Namespace) -> dict[str, Any]:
+    """Fields of the spec, from whichever flags the command has and from --set, which wins."""
+    settings = {key: value for flag, key in _KEYS.items() if (value := getattr(options, flag, None)) is not None}
+    return settings | dict(map(parse_setting, options.set))

@@ -17,7 +17,7 @@ class Step:
     """The losses of the batch behind update number `iteration`, counted from 0."""
 
     iteration: int
-    rate: float
+    lr: float
     outputs: dict[str, float]
 
 

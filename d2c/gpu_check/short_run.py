@@ -1,6 +1,5 @@
 """A few steps of a generated net, from starting weights that every engine and device shares."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,8 @@ from d2c.caffe.schema import SolverParameter, SolverState
 from d2c.caffe.weights import read_binary, to_array
 from d2c.engines import Job
 from d2c.engines.torch.solver import Solver
-from d2c.nets.design import NetSettings
-from d2c.runs.prepare import Preparation, TrainSettings
+from d2c.runs.prepare import Preparation
+from d2c.spec.resolve import resolve
 from python_layers.common import Array
 
 
@@ -22,14 +21,11 @@ class ShortRun:
 
     def __init__(self, folder: Path, data: Path, dropout: bool = True, **settings: Any) -> None:
         self.folder = folder
-        preparation = Preparation(TrainSettings(data, NetSettings(**settings)))
-        preparation.write_lists(folder / "lists")
-        preparation.design.write(folder, "net")
-        preparation.copy_user_layers(folder)
-        self.batch = preparation.design.batch
         if not dropout:
-            path = folder / "train_val.prototxt"
-            path.write_text(re.sub(r"dropout_ratio: \S+", "dropout_ratio: 0", path.read_text()))
+            settings["dropout"] = 0
+        spec = resolve({"data": data, "pretrained": None, **settings})
+        Preparation(spec).write(folder, "net")
+        self.batch = spec.solver.batch_size
         self.solver = read_solver(folder / "solver.prototxt")
         for field in ("test_iter", "test_interval", "snapshot", "stepvalue"):
             self.solver.ClearField(field)

@@ -19,11 +19,12 @@ def gaussian(std: float) -> dict[str, Any]:
 class Net:
     """Each method adds layers and returns the name of the blob that they produce."""
 
-    def __init__(self, name: str, input_side: int, msra: bool) -> None:
+    def __init__(self, name: str, input_side: int, msra: bool, dropout: float) -> None:
         self.proto = NetParameter(name=name)
         self.msra = msra  # replaces the Gaussian fillers that layers ask for
+        self.dropout = dropout
         self.sides = {"data": input_side}
-        self.rate = 1.0  # multiplies the rates of the layers added from now on
+        self.lr_mult = 1.0  # multiplies the lr of the layers added from now on
         self._phase: int | None = None
 
     @contextmanager
@@ -62,13 +63,13 @@ class Net:
 
     def _learnable(self, std: float, bias: float | None) -> tuple[list[dict[str, float]], dict[str, Any]]:
         """AlexNet's multipliers: biases learn twice as fast and do not decay."""
-        weights = {"lr_mult": self.rate, "decay_mult": 1}
+        weights = {"lr_mult": self.lr_mult, "decay_mult": 1}
         fillers: dict[str, Any] = {"weight_filler": MSRA if self.msra else gaussian(std)}
         if bias is None:
             return [weights], fillers | {"bias_term": False}
         if bias and not self.msra:
             fillers["bias_filler"] = {"value": bias}
-        return [weights, {"lr_mult": 2 * self.rate, "decay_mult": 0}], fillers
+        return [weights, {"lr_mult": 2 * self.lr_mult, "decay_mult": 0}], fillers
 
     def conv(
         self,
@@ -112,10 +113,7 @@ class Net:
     def hidden(self, name: str, x: str, width: int) -> str:
         """A fully connected layer with ReLU and dropout, as in AlexNet and VGG."""
         x = self.relu(self.fc(name, x, width, std=0.005, bias=0.1))
-        # On 512 units, a ratio of 0.1 adds about the noise that 0.5 does on the papers' 4096.
-        return self.add(
-            "Dropout", f"{name}_drop", [x], [x], dropout_param={"dropout_ratio": 0.5 if width > 512 else 0.1}
-        )
+        return self.add("Dropout", f"{name}_drop", [x], [x], dropout_param={"dropout_ratio": self.dropout})
 
     def relu(self, x: str) -> str:
         return self.add("ReLU", f"{x}_relu", [x], [x])
@@ -135,7 +133,7 @@ class Net:
     def batch_norm(self, name: str, x: str, gain: float = 1) -> str:
         # Caffe's default of 0.999 lags the weights by a thousand steps, which spoils short runs.
         self.add("BatchNorm", name, [x], batch_norm_param={"moving_average_fraction": 0.95})
-        undecayed = [{"lr_mult": self.rate, "decay_mult": 0}] * 2
+        undecayed = [{"lr_mult": self.lr_mult, "decay_mult": 0}] * 2
         fields = {"bias_term": True} | ({} if gain == 1 else {"filler": {"value": gain}})
         return self.add("Scale", f"{name}_scale", [name], [name], param=undecayed, scale_param=fields)
 

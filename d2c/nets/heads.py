@@ -4,11 +4,14 @@ They read the blobs `true_age` (years) and `true_gender`. They give `age` (years
 scores "female"), or both, and name the age task's loss `age_loss`, which the plateau rule watches.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+from d2c.errors import UserError, look_up
 from d2c.nets.builder import FROZEN, Net
 from d2c.nets.trunks import Features
+from d2c.nets.user_files import is_user_file, load_definition
 from python_layers.common import UNKNOWN_GENDER
 from python_layers.stopping import Patience
 
@@ -17,11 +20,11 @@ _TYPICAL_AGE = 35
 
 @dataclass(frozen=True)
 class Task:
+    """What a head is told of the run."""
+
     youngest: int
     oldest: int
-    alpha: float
-    beta: float
-    balance: float  # the weight of the gender loss beside the age loss
+    settings: Mapping[str, Any]  # the spec's `loss` fields
     rank_stop: Patience
     has_gender: bool
 
@@ -29,6 +32,21 @@ class Task:
     def age_count(self) -> int:
         """The paper's K."""
         return self.oldest - self.youngest + 1
+
+    @property
+    def alpha(self) -> float:
+        """The weight of the cumulative loss."""
+        return float(self.settings["alpha"])
+
+    @property
+    def beta(self) -> float:
+        """The weight of the rank loss."""
+        return float(self.settings["beta"])
+
+    @property
+    def balance(self) -> float:
+        """The weight of the gender loss beside the age loss."""
+        return float(self.settings["balance"])
 
 
 def _label(net: Net, task: Task) -> str:
@@ -62,7 +80,7 @@ def chl(net: Net, features: Features, task: Task) -> None:
 
 
 def base_aug(net: Net, features: Features, task: Task) -> None:
-    chl(net, features, replace(task, alpha=0))
+    chl(net, features, replace(task, settings={"alpha": 0}))
 
 
 def chl_l2(net: Net, features: Features, task: Task) -> None:
@@ -110,7 +128,7 @@ def clc(net: Net, features: Features, task: Task) -> None:
 
 
 def ldl(net: Net, features: Features, task: Task) -> None:
-    settings = {"size": task.age_count, "sigma": 2}
+    settings = {"size": task.age_count, "sigma": task.settings["sigma"]}
     target = net.python("python_layers.label_distribution.LabelDistribution", "target", [_label(net, task)], settings)
     net.python(
         "python_layers.kl_loss.KLLoss",
@@ -149,7 +167,7 @@ def d2c_gender(net: Net, features: Features, task: Task) -> None:
 
 def best(net: Net, features: Features, task: Task) -> None:
     """D2C's heads for fine-tuning. The cumulative layer is logistic, so its sum is the age from the first step."""
-    net.rate = 3  # fresh layers learn faster than the pretrained trunk
+    net.lr_mult = 3  # fresh layers learn faster than the pretrained trunk
     logits = net.output("chl", features.last, task.age_count)
     net.add(
         "SigmoidCrossEntropyLoss",
@@ -161,7 +179,7 @@ def best(net: Net, features: Features, task: Task) -> None:
         rank_branch(net, features, task)
     if task.has_gender:
         gender_cls(net, features, task, 3 * task.balance)
-    net.rate = 1
+    net.lr_mult = 1
     total = net.fc("age_output", net.add("Sigmoid", "older_than", [logits]), 1, weight_filler={"value": 1})
     net.shift("age", total, task.youngest - 1)
     net.l1_loss("age_loss", total, "label")
@@ -169,22 +187,25 @@ def best(net: Net, features: Features, task: Task) -> None:
 
 @dataclass(frozen=True)
 class Head:
+    """A function that builds a head, and what it declares to the resolver of specs."""
+
     build: Callable[[Net, Features, Task], None]
     recipe: str = "d2c"
     trunk: str = "alexnet"
-    settings: tuple[str, ...] = ()  # which of alpha, beta and balance it reads
+    # The settings that it reads, with their defaults. Bare names do for the papers' alpha, beta and balance.
+    settings: Mapping[str, Any] | tuple[str, ...] = ()
     gender: str = ""  # "beside" the age, or "only"
-    clip_gradients: float | None = None
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # other fields of the spec, where the recipe's won't do
 
 
 HEADS = {
     "base": Head(base),
     "base_aug": Head(base_aug),
     "chl": Head(chl, settings=("alpha",)),
-    # Squared errors of tens of years would blow up the first steps at the paper's rate.
-    "chl_l2": Head(chl_l2, settings=("alpha",), clip_gradients=100),
+    # Squared errors of tens of years would blow up the first steps at the paper's lr.
+    "chl_l2": Head(chl_l2, settings=("alpha",), defaults={"solver.clip_gradients": 100}),
     "clc": Head(clc),
-    "ldl": Head(ldl),
+    "ldl": Head(ldl, settings={"sigma": 2}),
     "d2c": Head(d2c, settings=("alpha", "beta")),
     "d2c_gender": Head(d2c_gender, settings=("alpha", "beta", "balance"), gender="beside"),
     "age_cls": Head(clc, "ito", "wrn16_8"),
@@ -194,3 +215,13 @@ HEADS = {
     "dmtl": Head(dmtl, "ito", "wrn16_8", settings=("balance",), gender="beside"),
     "best": Head(best, "best", "resnet18", settings=("alpha", "beta", "balance")),
 }
+
+
+def find_head(name: str) -> Head:
+    """A head of ours, or the HEAD that a user's file defines."""
+    if not is_user_file(name):
+        return look_up(HEADS, name, "net")
+    head = load_definition(name, "HEAD")
+    if not isinstance(head, Head):
+        raise UserError(f"{name} must define HEAD = Head(...); see examples/my_net.py")
+    return head

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from d2c.errors import UserError, look_up
 from d2c.nets.builder import Net
+from d2c.nets.user_files import is_user_file, load_definition
 from python_layers.preprocess import InputSpec
 
 
@@ -12,14 +14,16 @@ from python_layers.preprocess import InputSpec
 class Features:
     last: str
     tap: str  # the maps before the last stage, for the rank branch
-    hidden_width: int
+    hidden_width: int  # of the rank branch's fully connected layers
 
 
 @dataclass(frozen=True)
 class Trunk:
+    """A function that builds a trunk, and what it declares to the resolver of specs."""
+
     build: Callable[[Net], Features]
     input: InputSpec
-    ito_rate: float  # for Ito's four small trunks, chosen on UTKFace's validation faces; otherwise untuned
+    dropout: float = 0.5  # on each hidden layer, the head's too
     msra: bool = True
     pretrained: str | None = None  # a model on the Hugging Face hub
 
@@ -101,6 +105,10 @@ def wrn16(net: Net, widen: int, hidden: int) -> Features:
     return Features(net.global_pool("features", net.relu(net.batch_norm("bn_last", x))), tap, hidden)
 
 
+# On 512 units, a ratio of 0.1 adds about the noise that 0.5 does on the papers' 4096.
+_NARROW_DROPOUT = 0.1
+
+
 def _ito(side: int) -> InputSpec:
     return InputSpec(side, side, standardise=True)
 
@@ -110,7 +118,9 @@ def _pretrained(name: str, blocks: tuple[int, ...], bottleneck: bool) -> dict[st
     build = partial(resnet, blocks=blocks, width=64, hidden=256, bottleneck=bottleneck, timm=True)
     mean, std = (103.53, 116.28, 123.675), (57.375, 57.12, 58.395)  # ImageNet's, BGR on 0..255
     return {
-        profile: Trunk(build, InputSpec(size, crop, False, mean, std), 0.001, pretrained=f"timm/{name}.a1_in1k")
+        profile: Trunk(
+            build, InputSpec(size, crop, False, mean, std), _NARROW_DROPOUT, pretrained=f"timm/{name}.a1_in1k"
+        )
         for profile, size, crop in (("paper", 102, 94), ("small", 72, 62))
     }
 
@@ -119,26 +129,36 @@ _resnet152 = partial(resnet, blocks=(3, 8, 36, 3), bottleneck=True, timm=False)
 
 TRUNKS = {
     "alexnet": {
-        "paper": Trunk(alexnet, InputSpec(256, 227), 0.001, msra=False),
+        "paper": Trunk(alexnet, InputSpec(256, 227), msra=False),
         # msra fillers expect inputs of about unit variance, and diverge on 0..255.
-        "small": Trunk(small_alexnet, InputSpec(72, 64, std=(64, 64, 64)), 0.001),
+        "small": Trunk(small_alexnet, InputSpec(72, 64, std=(64, 64, 64)), _NARROW_DROPOUT),
     },
     "alexnet64": {
-        "paper": Trunk(alexnet, _ito(64), 0.001),
-        "small": Trunk(small_alexnet, _ito(64), 0.001),
+        "paper": Trunk(alexnet, _ito(64)),
+        "small": Trunk(small_alexnet, _ito(64), _NARROW_DROPOUT),
     },
     "vgg16": {
-        "paper": Trunk(partial(vgg16, width=64, hidden=4096), _ito(64), 0.001),
-        "small": Trunk(partial(vgg16, width=16, hidden=512), _ito(32), 0.003),
+        "paper": Trunk(partial(vgg16, width=64, hidden=4096), _ito(64)),
+        "small": Trunk(partial(vgg16, width=16, hidden=512), _ito(32), _NARROW_DROPOUT),
     },
     "resnet152": {
-        "paper": Trunk(partial(_resnet152, width=64, hidden=4096), _ito(64), 0.01),
-        "small": Trunk(partial(_resnet152, width=8, hidden=512), _ito(32), 0.01),
+        "paper": Trunk(partial(_resnet152, width=64, hidden=4096), _ito(64)),
+        "small": Trunk(partial(_resnet152, width=8, hidden=512), _ito(32), _NARROW_DROPOUT),
     },
     "wrn16_8": {
-        "paper": Trunk(partial(wrn16, widen=8, hidden=4096), _ito(64), 0.01),
-        "small": Trunk(partial(wrn16, widen=1, hidden=512), _ito(32), 0.03),
+        "paper": Trunk(partial(wrn16, widen=8, hidden=4096), _ito(64)),
+        "small": Trunk(partial(wrn16, widen=1, hidden=512), _ito(32), _NARROW_DROPOUT),
     },
     "resnet18": _pretrained("resnet18", (2, 2, 2, 2), bottleneck=False),
     "resnet50": _pretrained("resnet50", (3, 4, 6, 3), bottleneck=True),
 }
+
+
+def find_trunk(name: str, profile: str) -> Trunk:
+    """A trunk of ours, or the TRUNK that a user's file defines for both profiles."""
+    if not is_user_file(name):
+        return look_up(TRUNKS, name, "trunk")[profile]
+    trunk = load_definition(name, "TRUNK")
+    if not isinstance(trunk, Trunk):
+        raise UserError(f"{name} must define TRUNK = Trunk(...); see examples/my_trunk.py")
+    return trunk

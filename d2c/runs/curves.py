@@ -6,28 +6,29 @@ from pathlib import Path
 from d2c.engines import Step, Validated
 from d2c.errors import UserError
 from d2c.files import replacing, write_file
+from d2c.old_formats import upgrade_curve_point
 
 Point = dict[str, float]
 
 
 def _line(event: Step | Validated) -> str:
-    kind = {"rate": event.rate} if isinstance(event, Step) else {"validation": True}
+    kind = {"lr": event.lr} if isinstance(event, Step) else {"validation": True}
     return json.dumps({"iteration": event.iteration, **kind, "outputs": event.outputs}) + "\n"
 
 
 class Curves:
-    def __init__(self, run: Path) -> None:
-        self.path = run / "curves.jsonl"
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self.steps: list[Step] = []
         self.validations: dict[int, Point] = {}
         # A crash may have cut the last line short.
         for line in self.path.read_text().split("\n")[:-1] if self.path.exists() else []:
             try:
-                row = json.loads(line)
+                row = upgrade_curve_point(json.loads(line))
             except ValueError as error:
                 raise UserError(f"{self.path} is damaged ({error})") from error
-            if "rate" in row:
-                self.steps.append(Step(row["iteration"], row["rate"], row["outputs"]))
+            if "lr" in row:
+                self.steps.append(Step(row["iteration"], row["lr"], row["outputs"]))
             else:
                 self.validations[row["iteration"]] = row["outputs"]
 

@@ -1,6 +1,7 @@
 """A run's snapshots. Caffe writes them in place, so none is trusted until it has been read whole."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from d2c.caffe.schema import NetParameter, SolverState
@@ -15,8 +16,9 @@ def iteration_of(path: Path) -> int | None:
 
 
 class Snapshots:
-    def __init__(self, run: Path) -> None:
-        self.prefix = run.absolute() / "snapshots" / "net"
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.prefix = folder / "net"
 
     def model(self, iteration: int) -> Path:
         return Path(f"{self.prefix}_iter_{iteration}.caffemodel")
@@ -25,8 +27,11 @@ class Snapshots:
         return self.model(iteration).with_suffix(".solverstate")
 
     def _files(self) -> list[tuple[int, Path]]:
-        found = [(iteration_of(path), path) for path in self.prefix.parent.glob("net_iter_*")]
+        found = [(iteration_of(path), path) for path in self.folder.glob("net_iter_*")]
         return sorted((iteration, path) for iteration, path in found if iteration is not None)
+
+    def iterations(self) -> list[int]:
+        return sorted({iteration for iteration, _ in self._files()})
 
     def is_whole(self, iteration: int) -> bool:
         try:
@@ -47,16 +52,17 @@ class Snapshots:
         return True
 
     def resume_point(self, at_most: int) -> int:
-        """The latest whole snapshot, or 0. Later ones are deleted."""
-        candidates = sorted({iteration for iteration, _ in self._files() if iteration <= at_most}, reverse=True)
-        start = next(filter(self.is_whole, candidates), 0)
-        for iteration, path in self._files():
-            if iteration > start or not start:
-                path.unlink()
-        return start
+        """The latest whole snapshot, or 0."""
+        candidates = [iteration for iteration in reversed(self.iterations()) if iteration <= at_most]
+        return next(filter(self.is_whole, candidates), 0)
 
-    def prune(self, latest: int, best: int | None) -> None:
-        """Later files are left alone: the engine may be writing them."""
+    def drop_after(self, start: int) -> None:
         for iteration, path in self._files():
-            if iteration < latest and (iteration != best or path.suffix == ".solverstate"):
+            if iteration > start:
+                path.unlink()
+
+    def prune(self, latest: int, keep: Collection[int | None]) -> None:
+        """Of earlier snapshots only the models in `keep` stay. The engine may be writing later ones."""
+        for iteration, path in self._files():
+            if iteration < latest and (iteration not in keep or path.suffix == ".solverstate"):
                 path.unlink()

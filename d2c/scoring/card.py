@@ -55,7 +55,7 @@ def summary(scores: dict[str, Any]) -> list[str]:
 
 def model_card(model: Model, scores: dict[str, Any]) -> str:
     dataset, split = model.about["dataset"], model.about["split"]
-    start = model.record.get("start")
+    start = model.run.record.start if model.run else None
     terms = _DATA_TERMS.get(
         dataset["kind"].removesuffix("-wild"), "the terms of the training data apply to this model too"
     )
@@ -73,7 +73,7 @@ def model_card(model: Model, scores: dict[str, Any]) -> str:
         "Licence limits": [
             f"Data: {terms}.",
             f"Landmarks: {_LANDMARK_TERMS.get(dataset['framing']['landmark_points'], 'none were used in training')}.",
-            f"Starting weights: {start or ('random' if model.record else 'not recorded')}."
+            f"Starting weights: {start or ('random' if model.run else 'not recorded')}."
             + (
                 " ImageNet's images, which trained them, are for non-commercial research."
                 if str(start).startswith("timm/")

@@ -12,6 +12,7 @@ from d2c.datasets.table import Dataset, Face
 from d2c.engines import Engine
 from d2c.errors import UserError
 from d2c.files import replacing, write_csv, write_file, write_stored
+from d2c.nets.profiles import profile_of
 from d2c.scoring.card import model_card
 from d2c.scoring.metrics import score
 from d2c.scoring.model import Model, estimate_stored
@@ -34,7 +35,7 @@ def find_interval(model: Model, estimator: Estimator | None = None, own: Dataset
     """Calibrated once, on the validation faces that the run held out."""
     path, status = model.results / "interval.json", model.weights.stat()
     # Plain `caffe train` writes a new model over an old one of the same name.
-    stamp = None if model.record else [status.st_size, status.st_mtime_ns]
+    stamp = None if model.run else [status.st_size, status.st_mtime_ns]
     if path.exists() and (stored := read_stored(path))["weights"] == stamp:
         return Interval(**stored["interval"]) if stored["interval"] else None
     own = own or model.own_dataset()
@@ -103,7 +104,7 @@ def evaluate(
         "iteration": model.iteration,
         "dataset": dataset.description["name"],
         "synthetic": dataset.description["synthetic"],
-        "profile": model.about["dataset"]["profile"],
+        "profile": profile_of(model.net, model.about["input"]["crop"]),
         "split": split_name,
         "split_description": description,
         "part": part,

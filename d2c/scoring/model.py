@@ -14,53 +14,24 @@ from d2c.engines import Engine, open_engine
 from d2c.errors import UserError
 from d2c.faces.framing import Framing, reframe
 from d2c.nets.deploy import deploy_net, outputs_of
-from d2c.runs.curves import Curves
-from d2c.runs.snapshots import Snapshots, iteration_of
+from d2c.runs.snapshots import iteration_of
+from d2c.runs.weights import find_weights, run_of
 from d2c.serving.estimator import Estimates, Estimator
 from python_layers.batches import decode_provenance
-from python_layers.common import Array, read_stored
+from python_layers.common import Array
 from python_layers.face_store import FaceStore
-
-
-def _latest_in(folder: Path) -> Path:
-    """What plain `caffe train` wrote last."""
-    models = sorted(folder.rglob("*_iter_*.caffemodel"), key=lambda path: path.stat().st_mtime_ns)
-    if not models:
-        raise UserError(f"{folder} has no snapshot yet")
-    if len(prefixes := sorted({str(path).rpartition("_iter_")[0] for path in models})) > 1:
-        raise UserError(f"{folder} holds several runs ({', '.join(prefixes[:3])}); name one's folder or caffemodel")
-    # Caffe starts the solverstate only once the caffemodel is complete.
-    return ([path for path in models if path.with_suffix(".solverstate").exists()] or models)[-1]
-
-
-def find_weights(path: Path) -> Path:
-    if path.is_file():
-        return path.with_suffix(".caffemodel") if path.suffix == ".solverstate" else path
-    if not path.is_dir():
-        raise UserError(f"{path} does not exist")
-    if not (path / "run.json").exists():
-        return _latest_in(path)
-    record = read_stored(path, "run.json")
-    if "model" in record:
-        return path / str(record["model"])
-    best = Curves(path).best_iteration() if record.get("keep_best") else None
-    return (
-        Snapshots(path).model(best) if best and Snapshots(path).model(best).exists() else _latest_in(path / "snapshots")
-    )
 
 
 class Model:
     def __init__(self, path: Path) -> None:
         self.weights = find_weights(path)
         self.iteration = iteration_of(self.weights)
-        home = self.weights.absolute().parent.parent
-        self.record: dict[str, Any] = {}
-        if self.weights.parent.name == "snapshots" and (home / "run.json").exists():
-            self.record = read_stored(home, "run.json")
+        self.run = run = run_of(self.weights)
         # Scores and the calibration go in the run's folder, or beside a lone or earlier snapshot.
-        is_final = home / self.record.get("model", "") == self.weights.absolute()
-        self.results = home if is_final else self.weights.with_suffix(".results")
-        self.layer_folders = (Path(self.record.get("layers", home)),) if self.record else (self.weights.parent,)
+        self.results = self.weights.with_suffix(".results")
+        if run and run.record.model and run.path / run.record.model == self.weights.absolute():
+            self.results = run.path
+        self.layer_folders = run.layer_folders if run else (self.weights.parent,)
         trained = read_binary(self.weights, NetParameter)
         data = next((layer for layer in trained.layer if is_python(layer, "PairData") and len(layer.blobs) == 2), None)
         if data is None:
@@ -73,7 +44,7 @@ class Model:
 
     def open(self, engine: Engine | None = None) -> Estimator:
         """By default on the engine that trained it."""
-        engine = engine or open_engine(next(reversed(self.record.get("engines", {})), None))
+        engine = engine or open_engine(self.run.last_engine[0] if self.run else None)
         return Estimator(engine.load(self.net, self.weights, self.layer_folders), self.about)
 
     def is_own(self, dataset: Dataset) -> bool:
@@ -81,7 +52,7 @@ class Model:
 
     def own_dataset(self) -> Dataset | None:
         """The dataset that it was trained on, if that is still in its place."""
-        for folder in (self.record.get("data"), self.about["data"]):
+        for folder in (self.run and self.run.data, self.about["data"]):
             if folder and Path(folder, "dataset.json").exists() and self.is_own(dataset := Dataset(Path(folder))):
                 return dataset
         return None

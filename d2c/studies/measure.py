@@ -6,8 +6,9 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +18,13 @@ from d2c.datasets.build import build_synthetic
 from d2c.devices import CPU
 from d2c.engines import Engine, Event, Job, Step
 from d2c.files import write_file, write_stored
-from d2c.nets.design import Design
-from d2c.runs.prepare import Preparation, TrainSettings
+from d2c.nets.generate import solver_of, training_net
+from d2c.runs.prepare import Preparation
 from d2c.scoring.model import Model
+from d2c.spec.fields import RunSpec
+from d2c.spec.resolve import resolve
 from d2c.studies.study import Study, Trial
-from d2c.studies.trial import RATE_TRIAL_SHARE, foreseen_design
+from d2c.studies.trial import RATE_TRIAL_SHARE, foreseen_spec
 
 _WARM_UP_SECONDS, _TIMED_SECONDS = 0.1, 0.4
 _CPU_BATCHES = {"paper": (4, 12), "small": (16, 64)}
@@ -47,11 +50,13 @@ def seconds_per_step(events: Iterable[Event], clock: Callable[[], float] = time.
     return (ended - started) / (last - first)
 
 
-def _time_batch(design: Design, batch: int, data: Path, engine: Engine) -> float:
-    settings = replace(design.settings, rate=1e-9, max_iter=10**7, batch_size=batch)
+def _time_batch(spec: RunSpec, batch: int, data: Path, engine: Engine) -> float:
+    settings: dict[str, Any] = {"net": spec.net, "trunk": spec.trunk}
+    settings |= {"profile": spec.profile, "input": spec.input._asdict()}
+    settings |= {"data": str(data), "lr": 1e-9, "max_iter": 10**7, "batch_size": batch, "whole": True}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        Preparation(TrainSettings(data, settings, whole=True)).write(folder, "net")
+        Preparation(resolve(settings)).write(folder, "net")
         solver = read_solver(folder / "solver.prototxt")
         solver.display, solver.snapshot = 1, 0
         write_file(folder / "solver.prototxt", format_prototxt(solver))
@@ -59,14 +64,14 @@ def _time_batch(design: Design, batch: int, data: Path, engine: Engine) -> float
             return seconds_per_step(events)
 
 
-def _time_step(design: Design, data: Path, engine: Engine) -> float:
+def _time_step(spec: RunSpec, data: Path, engine: Engine) -> float:
     if engine.device != CPU:  # small batches leave a GPU idle, and say nothing of a whole one
-        return _time_batch(design, design.batch, data, engine)
+        return _time_batch(spec, spec.solver.batch_size, data, engine)
     # Two small batches give the fixed cost and the cost a face; a whole one could take minutes.
-    few, more = _CPU_BATCHES[design.facts.profile]
-    short, long = (_time_batch(design, batch, data, engine) for batch in (few, more))
+    few, more = _CPU_BATCHES[spec.profile]
+    short, long = (_time_batch(spec, batch, data, engine) for batch in (few, more))
     per_face = max((long - short) / (more - few), 0.2 * long / more)
-    return max(0, long - more * per_face) + design.batch * per_face
+    return max(0, long - more * per_face) + spec.solver.batch_size * per_face
 
 
 def estimate(study: Study, trials: Sequence[Trial], engine: Engine) -> dict[Trial, Cost]:
@@ -76,16 +81,14 @@ def estimate(study: Study, trials: Sequence[Trial], engine: Engine) -> dict[Tria
         profiles = {study.datasets[trial.key]["profile"] for trial in trials}
         data = {profile: build_synthetic(Path(scratch, profile), 100, profile) for profile in profiles}
         for trial in trials:
-            design = foreseen_design(study, trial)
-            profile, solver = design.facts.profile, design.solver("", "")
+            spec = foreseen_spec(study, trial)
+            profile, net, solver = spec.profile, training_net(spec), solver_of(spec, "", "")
             # Heads cost next to nothing, except for the rank branch.
-            kind = (profile, design.trunk_name, design.batch, trial.arm.net == "d2c")
+            kind = (profile, spec.trunk, spec.solver.batch_size, trial.arm.net == "d2c")
             if kind not in step_seconds:
-                step_seconds[kind] = _time_step(design, data[profile], engine)
-            steps = math.ceil(design.max_iter * (RATE_TRIAL_SHARE if trial.rate else 1))
-            costs[trial] = Cost(
-                steps * step_seconds[kind], training_bytes(design.net, solver), snapshot_bytes(design.net, solver)
-            )
+                step_seconds[kind] = _time_step(spec, data[profile], engine)
+            steps = math.ceil(spec.schedule.max_iter * (RATE_TRIAL_SHARE if trial.rate else 1))
+            costs[trial] = Cost(steps * step_seconds[kind], training_bytes(net, solver), snapshot_bytes(net, solver))
     return costs
 
 

@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,17 @@ from d2c.caffe.memory import training_bytes
 from d2c.devices import Device
 from d2c.engines import Engine, open_engine
 from d2c.files import write_stored
-from d2c.nets.design import DataFacts, Design, NetSettings
+from d2c.nets.generate import solver_of, training_net
 from d2c.runs.curves import Curves
 from d2c.runs.driver import DivergedError, Driver
-from d2c.runs.prepare import Preparation, TrainSettings
-from d2c.runs.run import open_generated
+from d2c.runs.opening import open_generated
+from d2c.runs.prepare import Preparation
 from d2c.scoring.evaluation import Evaluation, evaluate, write_evaluation
 from d2c.scoring.metrics import gender_hits
 from d2c.scoring.model import Model
+from d2c.spec.fields import DataFacts, RunSpec
+from d2c.spec.resolve import resolve, resolve_with_facts
+from d2c.spec.settings import format_value
 from d2c.studies.statistics import Buckets, bucket_sums
 from d2c.studies.study import Result, Study, Trial
 
@@ -48,11 +51,9 @@ def error_buckets(evaluation: Evaluation) -> dict[str, Buckets]:
     return buckets
 
 
-def _command(settings: TrainSettings, engine: Engine) -> str:
-    options = {name: value for name, value in vars(settings.net).items() if value is not None}
-    flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in options.items())
-    flags += " --whole" * settings.whole + " --bf16" * engine.bf16
-    return f"d2c train {flags} --data DATA --split {settings.split} --engine {engine.name} --out RUN"
+def _command(settings: dict[str, Any], engine: Engine) -> str:
+    fields = " ".join(f"{key}={format_value(value)}" for key, value in settings.items() if key != "data")
+    return f"d2c train --set {fields} --data DATA --engine {engine.name}{' --bf16' if engine.bf16 else ''} --out RUN"
 
 
 def _curves(curves: Curves) -> dict[str, Any]:
@@ -64,12 +65,20 @@ def _curves(curves: Curves) -> dict[str, Any]:
     }
 
 
-def foreseen_design(study: Study, trial: Trial) -> Design:
-    """A trial's net and solver, near enough to estimate its cost before its dataset has been built."""
-    dataset, arm = study.datasets[trial.key], trial.arm
-    validation_faces = 1 if arm.validated or arm.trunk else 0
-    facts = DataFacts("", None, dataset["profile"], 0, 100, dataset["training_faces"], validation_faces)
-    return Design(NetSettings(arm.net, arm.trunk, **vars(study.budget)), facts)
+def _settings(study: Study, trial: Trial) -> dict[str, Any]:
+    arm = trial.arm
+    settings = {"net": arm.net, "trunk": arm.trunk, "beta": arm.beta, "seed": trial.seed, **vars(study.budget)}
+    settings["split"] = f"{trial.split}-T{arm.missing}" if arm.missing else trial.split
+    # D2C's tables train on the whole split; Ito's recipe needs its validation faces.
+    settings["whole"] = not (arm.validated or arm.trunk)
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def foreseen_spec(study: Study, trial: Trial) -> RunSpec:
+    """A trial's spec, near enough to estimate its cost before its dataset has been built."""
+    dataset, settings = study.datasets[trial.key], _settings(study, trial)
+    facts = DataFacts("", 0, 100, dataset["training_faces"], 0 if settings["whole"] else 1)
+    return resolve_with_facts(settings | {"profile": dataset["profile"]}, facts)
 
 
 @dataclass(frozen=True)
@@ -77,7 +86,7 @@ class Work:
     """A trial with all that another process, or another node, needs to carry it out."""
 
     trial: Trial
-    settings: TrainSettings
+    settings: dict[str, Any] = field(hash=False)
     engine: str
     bf16: bool
     folder: Path
@@ -87,25 +96,22 @@ class Work:
 
     @classmethod
     def plan(cls, study: Study, trial: Trial, engine: Engine) -> "Work":
-        arm, budget = trial.arm, study.budget
-        rate = trial.rate or study.chosen_rate(trial)
-        net = NetSettings(arm.net, arm.trunk, beta=arm.beta, rate=rate, seed=trial.seed, **vars(budget))
-        split = f"{trial.split}-T{arm.missing}" if arm.missing else trial.split
-        # D2C's tables train on the whole split; Ito's recipe needs its validation faces.
-        settings = TrainSettings(study.paths[trial.key].absolute(), net, split, whole=not (arm.validated or arm.trunk))
+        arm, settings = trial.arm, _settings(study, trial) | {"data": study.paths[trial.key].absolute()}
+        if lr := trial.rate or study.chosen_rate(trial):
+            settings["lr"] = lr
         keep = not trial.rate and trial.seed == 0 and trial.split == study.splits(trial.key, arm)[0]
         folder, result = study.run_folder(trial).absolute(), study.result_path(trial).absolute()
-        design = foreseen_design(study, trial)
-        memory = training_bytes(design.net, design.solver("", ""))
+        spec = foreseen_spec(study, trial)
+        memory = training_bytes(training_net(spec), solver_of(spec, "", ""))
         return cls(trial, settings, engine.name, engine.bf16, folder, result, keep, memory)
 
     def _scores(self, model: Model, engine: Engine) -> Result:
-        test = evaluate(model, self.settings.data, engine=engine)
+        test = evaluate(model, self.settings["data"], engine=engine)
         write_evaluation(test, model)
         scores = {name: test.scores[name] for name in _KEPT_SCORES if test.scores.get(name) is not None}
         buckets = error_buckets(test)
         if self.trial.arm.validated:
-            validation = evaluate(model, self.settings.data, part="validation", engine=engine)
+            validation = evaluate(model, self.settings["data"], part="validation", engine=engine)
             scores["validation_mae"], buckets["validation_mae"] = (
                 validation.scores["mae"],
                 error_buckets(validation)["mae"],
@@ -113,12 +119,12 @@ class Work:
         return {"scores": scores, "buckets": buckets}
 
     def carry_out(self, device: Device) -> None:
-        engine, preparation = open_engine(self.engine, device, self.bf16), Preparation(self.settings)
+        engine, settings = open_engine(self.engine, device, self.bf16), dict(self.settings)
         if self.trial.rate:
-            short = replace(self.settings.net, max_iter=math.ceil(RATE_TRIAL_SHARE * preparation.design.max_iter))
-            preparation = Preparation(replace(self.settings, net=short), preparation.dataset)
+            settings["max_iter"] = math.ceil(RATE_TRIAL_SHARE * resolve(settings).schedule.max_iter)
+        preparation = Preparation(resolve(settings))
         result: Result = {
-            "command": _command(preparation.settings, engine),
+            "command": _command(settings, engine),
             "seed": self.trial.seed,
             "d2c": version("d2c"),
         }
@@ -134,8 +140,8 @@ class Work:
                     result["validation_loss"] = None
             else:
                 result |= self._scores(Model(driver.train()), engine) | {"curves": _curves(driver.curves)}
-                result |= {"iterations": run.record["iterations"], "rate_drops": list(driver.solver.stepvalue)}
-            write_stored(self.result, result | {"engines": run.record["engines"]})
+                result |= {"iterations": run.record.iterations, "rate_drops": list(driver.solver.stepvalue)}
+            write_stored(self.result, result | {"engines": run.record.engines})
             for state in self.folder.glob("snapshots/*.solverstate"):
                 state.unlink()
             if not self.keep_model:

@@ -1,0 +1,84 @@
+"""How each family of nets is trained: the defaults of a spec, by recipe and profile."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from python_layers.augmentation import Augmentation
+
+LOSS_WEIGHTS = {"alpha": 1, "beta": 0.5, "balance": 1}  # D2C's Eq. 9, and gender beside age
+
+
+@dataclass(frozen=True)
+class Recipe:
+    settings: Mapping[str, Any]
+    augmentation: Augmentation | None
+    oldest: int | None = None  # the outputs span 0 to at least this age, not only the data's ages
+    trunk_lr: Mapping[str, float] = field(default_factory=dict)  # instead of solver.lr, on these trunks
+    pretrained_lr: float | None = None  # likewise on a pretrained trunk
+
+    def changed(self, settings: Mapping[str, Any]) -> "Recipe":
+        return replace(self, settings={**self.settings, **settings})
+
+
+_D2C = Recipe(
+    {
+        "solver.type": "SGD",
+        "solver.lr": 0.001,
+        "solver.batch_size": 256,
+        "solver.momentum": 0.9,
+        "solver.weight_decay": 5e-4,
+        "schedule.policy": "plateau",
+        "schedule.max_iter": 60_000,
+        "schedule.window": 500,
+        "schedule.curriculum": 1 / 3,
+    },
+    Augmentation(),
+)
+# A small run meets its cap before its plateaus, and would otherwise end at an lr too noisy to compare nets.
+_SMALL_D2C = _D2C.changed(
+    {"solver.batch_size": 64, "schedule.max_iter": 3000, "schedule.window": 100, "schedule.drops": (0.8, 0.95)}
+)
+
+# The paper gives no lr. The small profile's were chosen on UTKFace's validation faces; the others are untuned.
+_ITO = Recipe(
+    {
+        "solver.type": "Nesterov",
+        "solver.lr": 0.001,
+        "solver.batch_size": 128,
+        "solver.momentum": 0.9,
+        "solver.weight_decay": 5e-4,
+        "schedule.policy": "fixed",
+        "schedule.epochs": 30,
+        "schedule.keep_best": True,
+    },
+    augmentation=None,
+    oldest=100,
+    trunk_lr={"resnet152": 0.01, "wrn16_8": 0.01},
+)
+_SMALL_ITO = replace(
+    _ITO.changed({"solver.batch_size": 64, "schedule.epochs": 6}),
+    trunk_lr={"vgg16": 0.003, "resnet152": 0.01, "wrn16_8": 0.03},
+)
+
+_BEST = Recipe(
+    {
+        "solver.type": "Adam",
+        "solver.lr": 0.001,
+        "solver.batch_size": 64,
+        "solver.momentum": 0.9,
+        "solver.weight_decay": 1e-4,
+        "schedule.policy": "poly",
+        "schedule.epochs": 24,
+        "schedule.curriculum": 1 / 3,
+        "input.flip_average": True,
+    },
+    Augmentation(jitter=True, zoom=0.15, erase=0.75),
+    pretrained_lr=0.004,  # timm's a1 weights are large (deviation 0.25), so Adam's usual lr barely moves them
+)
+
+RECIPES = {
+    "d2c": {"paper": _D2C, "small": _SMALL_D2C},
+    "ito": {"paper": _ITO, "small": _SMALL_ITO},
+    "best": {"paper": _BEST, "small": _BEST},
+}
