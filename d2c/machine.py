@@ -6,6 +6,7 @@ import platform
 import signal
 import sys
 from pathlib import Path
+from typing import IO
 
 from platformdirs import user_cache_path
 
@@ -41,6 +42,22 @@ def _control_group_limits(root: Path = Path("/")) -> list[int]:
             if file.exists() and (limit := file.read_text().strip()).isdigit():
                 limits.append(int(limit))
     return limits
+
+
+def take_lock(path: Path, wait: bool = False) -> IO[bytes]:
+    """A lock that is held until every process that has inherited this file closes it or dies.
+
+    Without `wait`, it raises BlockingIOError if another holds the lock.
+    """
+    import fcntl
+
+    file = path.open("ab")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise
+    return file
 
 
 def die_with_parent() -> None:

@@ -26,13 +26,27 @@ def _describe(driver: ctypes.CDLL, number: int) -> Gpu:
 
 
 @cache
-def visible_gpus() -> tuple[Gpu, ...]:
-    """Those that CUDA_VISIBLE_DEVICES leaves. There are none without a working driver."""
+def _driver() -> ctypes.CDLL | None:
     try:
         driver = ctypes.CDLL(_LIBRARY)
     except OSError:
+        return None
+    return None if driver.cuInit(0) else driver  # it returns an error's number
+
+
+@cache
+def visible_gpus() -> tuple[Gpu, ...]:
+    """Those that CUDA_VISIBLE_DEVICES leaves. There are none without a working driver."""
+    if (driver := _driver()) is None:
         return ()
     count = ctypes.c_int()
-    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):  # each returns an error's number
-        return ()
+    driver.cuDeviceGetCount(ctypes.byref(count))
     return tuple(_describe(driver, number) for number in range(count.value))
+
+
+def driver_cuda_version() -> tuple[int, int]:
+    """The newest CUDA that the driver supports."""
+    version = ctypes.c_int()
+    if driver := _driver():
+        driver.cuDriverGetVersion(ctypes.byref(version))
+    return version.value // 1000, version.value % 1000 // 10

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Callable, Sequence, Tuple
 
 import numpy as np
 
-from python_layers import IN_CAFFE
+from python_layers import IN_CAFFE, errors
 from python_layers.common import Array
 from python_layers.errors import ERROR_MARK, UserError
 
@@ -29,6 +29,8 @@ def _reporting(method: Callable[..., None]) -> Callable[..., None]:
         try:
             method(self, *arguments)
         except Exception as error:
+            if not errors.exit_on_error:
+                raise
             if not isinstance(error, (UserError, OSError)):
                 traceback.print_exc()
             print(f"{ERROR_MARK}{type(self).__name__}: {error}", file=sys.stderr, flush=True)

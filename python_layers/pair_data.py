@@ -1,5 +1,6 @@
 """The data layers. Tops: images, ages in years, genders."""
 
+import os
 from typing import Any
 
 from python_layers.base import Blobs, Layer
@@ -7,6 +8,7 @@ from python_layers.batches import PROVENANCE_SIZE, Batches
 from python_layers.common import Array
 from python_layers.errors import UserError
 from python_layers.preprocess import Views, fill_batch
+from python_layers.solver_files import PARTS_VARIABLE
 
 
 class _Faces(Layer):
@@ -53,6 +55,12 @@ class ValidationData(_Faces):
     """The validation list, centre-cropped, in as many batches as the solver's test_iter."""
 
     number = 0
+
+    def configure(self, **settings: Any) -> None:
+        # The launcher sizes the pass for the dataset at hand, which a committed net cannot know.
+        if PARTS_VARIABLE in os.environ:
+            settings["parts"] = int(os.environ[PARTS_VARIABLE])
+        super().configure(**settings)
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         self._shape(top, len(self.batches.validating(self.number)[0]))

@@ -13,14 +13,14 @@ import numpy as np
 from python_layers.wire import receive, send
 
 
-def serve(weights: str, gpu: int) -> None:
+def serve(weights: str, device: str) -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a layer that prints must not corrupt the answers
     import caffe
     from caffe.proto import caffe_pb2
 
-    if gpu >= 0:
-        caffe.set_device(gpu)
+    if device != "cpu":
+        caffe.set_device(int(device))
         caffe.set_mode_gpu()
     # The net comes in binary, which keeps fields that the library's schema lacks.
     definition = caffe_pb2.NetParameter.FromString(receive(sys.stdin.buffer)["net"].tobytes())
@@ -42,4 +42,4 @@ def serve(weights: str, gpu: int) -> None:
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1], int(sys.argv[2]))
+    serve(sys.argv[1], sys.argv[2])

@@ -2,11 +2,13 @@
 
 import ast
 import json
+import sys
 
 import numpy as np
 import pytest
 from support import ROOT, in_caffe, relative_error
 
+from d2c.caffe.builds import CUDA
 from python_layers.equations import cumulative_signal, label_distribution, rank_loss
 from python_layers.stopping import STOPPED, Patience, observe_rank_loss
 
@@ -108,7 +110,9 @@ def test_equations_by_hand():
     assert target.argmax() == 20 and target @ (np.arange(41) - 20) ** 2 == pytest.approx(4, rel=1e-4)
 
 
-def test_caffes_data_layer_reads_our_lmdb_and_mean(small):
+def test_caffes_data_layer_reads_our_lmdb_and_mean(caffe, small):
+    if caffe.build == CUDA and not caffe.gpu_count():
+        pytest.skip("in a CUDA build, Caffe's own Data layer needs a driver even on the CPU")
     script = """
 from python_layers.face_store import FaceStore
 store = FaceStore(given["data"])
@@ -127,9 +131,13 @@ answer([(ours - net.blobs["data"].data).mean(axis=(0, 2, 3)), (ours - net.blobs[
 
 
 def test_code_for_caffes_interpreter_is_python_3_6_and_never_imports_the_library():
-    allowed = {"python_layers", "numpy", "lmdb", "caffe", "csv", "functools", "json", "os", "sys", "tempfile"}
-    for path in [*(ROOT / "python_layers").rglob("*.py"), ROOT / "examples/huber_loss.py"]:
+    allowed = {"python_layers", "numpy", "lmdb", "caffe", "google", "skimage"}  # the last two come with pycaffe
+    for path in [
+        *(ROOT / "python_layers").rglob("*.py"),
+        ROOT / "examples/huber_loss.py",
+        ROOT / "examples/score_face.py",
+    ]:
         for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 6))):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 module = getattr(node, "module", None) or node.names[0].name
-                assert module.split(".")[0] in allowed | {"math", "time", "traceback", "typing"}, path
+                assert module.split(".")[0] in allowed | sys.stdlib_module_names - {"dataclasses"}, path

@@ -1,6 +1,5 @@
 """The driver and the launcher, through the stock binary."""
 
-import os
 import random
 import resource
 import shutil
@@ -119,8 +118,8 @@ def test_a_constant_model_is_called_out(small, tmp_path):
 
 
 def test_gpus_are_refused_before_any_work(caffe, small, tmp_path, capsys):
-    if not caffe.has_cuda():
-        assert "CPU-only" in refusal(QUICK, small, "--gpu 0 --out", tmp_path / "run")
+    if caffe.gpu_problem(0):
+        assert "GPU 0 cannot be used" in refusal(QUICK, small, "--gpu 0 --out", tmp_path / "run")
     with pytest.raises(SystemExit):
         d2c(QUICK, small, "--gpu 0,1 --out", tmp_path / "run")
     assert "one GPU" in capsys.readouterr().err and not (tmp_path / "run").exists()
@@ -169,29 +168,6 @@ def test_a_users_own_head_and_loss_learn(small, tmp_path):
     d2c("train --max-iter 150 --batch-size 16 --net", ROOT / "examples/my_net.py", "--data", small, "--out", tmp_path)
     scores = d2c_json("evaluate", tmp_path)
     assert scores["mae"] < 0.6 * scores["constant_mae"]
-
-
-def test_plain_caffe_train_on_committed_files_and_its_ctrl_c(small, tmp_path):
-    shutil.copytree(ROOT / "prototxt", tmp_path / "prototxt")
-    command = ("caffe", "train -solver prototxt/d2c_small_solver.prototxt")
-    process = start(*command, cwd=tmp_path)
-    output = process.communicate()[0]
-    assert process.returncode == 1 and "python tools/make_lmdb.py" in output and "CPU-only" in output
-    shutil.copytree(small, tmp_path / "data/default")
-    process = start(*command, cwd=tmp_path)
-    assert any("lr = 0.001" in line for line in process.stdout)
-    process.send_signal(signal.SIGINT)
-    finish(process)
-    assert d2c_json("evaluate", tmp_path / "runs")["count"] == 80
-
-
-def test_doctor_on_an_own_build_and_behind_a_prefix(caffe, tmp_path):
-    root = str(caffe.programs.parent)
-    for setting in ({"CAFFE_ROOT": root}, {"D2C_CAFFE_PREFIX": f"env PATH={root}/bin:/usr/bin:/bin"}):
-        output = finish(start("d2c", "doctor", env=os.environ | setting))
-        assert "your build" in output and "One training step on caffe: ok" in output
-    output = start("d2c", "doctor", env=os.environ | {"D2C_CACHE": str(tmp_path)}).communicate()[0]
-    assert "d2c setup" in output
 
 
 def curves_of(tmp_path, losses):

@@ -1,68 +1,51 @@
-"""Installs the pinned conda-forge build of Caffe, once per user and without conda."""
+"""Installs a build of Caffe once per user. Safe to interrupt, and to run twice at once."""
 
-import asyncio
 import shutil
 import subprocess
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import IO
 
-from filelock import FileLock
-
-from d2c.caffe.runtime import PACKAGES, installed_mark, managed_folder
+from d2c.caffe.builds import Build
+from d2c.caffe.conda import install_packages
 from d2c.errors import UserError
-from d2c.machine import cache_folder
-
-if TYPE_CHECKING:
-    from rattler import RepoDataRecord
+from d2c.machine import take_lock
 
 
-def _records() -> list["RepoDataRecord"]:
-    from rattler import BuildString, Channel, PackageRecord, RepoDataRecord
-
-    channel = Channel("conda-forge").base_url.rstrip("/")
-    records = []
-    for line in PACKAGES.read_text().splitlines():
-        if line.startswith("#"):
-            continue
-        subdir, file, kind, checksum = line.split()
-        name, version, build = file.removesuffix(".conda").removesuffix(".tar.bz2").rsplit("-", 2)
-        noarch: Any = None if kind == "native" else kind
-        package = PackageRecord(
-            name, version, BuildString(build), 0, subdir, noarch=noarch, sha256=bytes.fromhex(checksum)
-        )
-        records.append(RepoDataRecord(package, file, f"{channel}/{subdir}/{file}", channel))
-    return records
+def lock_build(build: Build) -> IO[bytes]:
+    path = build.folder.with_suffix(".lock")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        return take_lock(path)
+    except BlockingIOError:
+        print(f"Waiting for another set-up of {build.folder}", file=sys.stderr, flush=True)
+        return take_lock(path, wait=True)
 
 
-def install_caffe() -> None:
-    """Safe to interrupt and to run twice at once: only the last step marks the folder as usable."""
-    if installed_mark().exists():
+def install_environment(build: Build) -> None:
+    """Says what it will cost before it starts."""
+    print(
+        f"Installing {build.description} into {build.folder}: "
+        f"{build.download_bytes / 1e6:,.0f} MB to download, {build.disk_bytes / 1e9:.1f} GB on disk",
+        file=sys.stderr,
+        flush=True,
+    )
+    if (free := shutil.disk_usage(build.folder.parent).free) < build.disk_bytes:
+        raise UserError(f"{build.folder.parent} has only {free / 1e9:.1f} GB free. Name another folder in D2C_CACHE.")
+    install_packages(build.package_lists, build.folder)
+
+
+def check_starts(build: Build) -> None:
+    """It also compiles the Python that the packages left uncompiled, which would slow every start of Caffe."""
+    check = subprocess.run([build.folder / "bin/python3", "-I", "-c", "import caffe, csv, lmdb"], capture_output=True)
+    if check.returncode:
+        raise UserError(f"the Caffe in {build.folder} does not start: {check.stderr.decode(errors='replace')[-300:]}")
+
+
+def install_prebuilt(build: Build) -> None:
+    if build.is_installed():
         return
-    from rattler import install
-    from rattler.exceptions import InstallerError
-
-    folder = managed_folder()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
-        if installed_mark().exists():
-            return
-        print(f"Installing Caffe into {folder} (570 MB to download, 2 GB on disk)", file=sys.stderr)
-        shutil.rmtree(folder, ignore_errors=True)
-        downloads = cache_folder() / "packages"
-        try:
-            asyncio.run(
-                install(
-                    _records(),
-                    folder,
-                    downloads,
-                    execute_link_scripts=False,
-                    show_progress=sys.stderr.isatty(),
-                )
-            )
-        except InstallerError as error:
-            raise UserError(f"installing Caffe failed: {error}. Run `d2c setup` again to resume.") from error
-        # The packages leave much uncompiled, which would add a second to every start of Caffe.
-        check = subprocess.run([folder / "bin/python3", "-I", "-c", "import caffe, csv, lmdb"], capture_output=True)
-        if check.returncode:
-            raise UserError(f"the Caffe in {folder} does not start: {check.stderr.decode(errors='replace')[-300:]}")
-        installed_mark().touch()
+    with lock_build(build):
+        if not build.is_installed():
+            install_environment(build)
+            check_starts(build)
+            build.mark.touch()

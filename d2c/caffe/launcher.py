@@ -1,53 +1,75 @@
-"""The `caffe` command: sets up the environment and becomes the stock binary."""
+"""The `caffe` command: checks the call, chooses the device, sets up the environment and becomes the stock binary."""
 
 import os
+import signal
 import sys
+from contextlib import closing
 from pathlib import Path
+from typing import NoReturn
 
-from d2c.caffe.prototxt import read_solver, solver_home
-from d2c.caffe.runtime import find_runtime
+from d2c.caffe.plain.flags import Call, check_call, parse_call
+from d2c.caffe.plain.nets import Plan, say
+from d2c.caffe.plain.scoring import prepare_scoring, read_model_flag
+from d2c.caffe.plain.training import Training
+from d2c.caffe.process import SupervisedProcess
+from d2c.caffe.runtime import Runtime, find_runtime
+from d2c.caffe.schema import Message
+from d2c.devices import CPU, choose_device
 from d2c.errors import UserError
 
-_PATH_FLAGS = ("solver", "snapshot", "weights", "model")
+
+def _settle_device(runtime: Runtime, call: Call, net: Message, solver: Message | None = None) -> None:
+    """Leaves -gpu in the call if a GPU is to be used, and says which."""
+    gpus = call.flags.get("gpu")
+    if gpus == "all" and runtime.gpu_count() <= 1:
+        gpus = "0"
+    if gpus and not gpus.isdecimal():
+        if any(layer.type == "Python" for layer in net.layer):
+            raise UserError(f"-gpu {gpus}: name one GPU, as Caffe cannot spread a net with Python layers over several")
+        say(f"using {runtime.description} on GPUs {gpus}")
+        return
+    asked = int(gpus) if gpus else None
+    device = choose_device(runtime, CPU if call.cpu else asked, solver)
+    if device != CPU:
+        call.flags["gpu"] = str(device)
+    elif not call.cpu and not (solver and solver.HasField("solver_mode")):
+        runtime.warn_of_idle_gpu()
+    say(f"using {runtime.describe(device)}")
 
 
-def _split_flags(arguments: list[str]) -> list[str]:
-    """gflags takes -x y, --x y, -x=y and --x=y; keep one spelling."""
-    words = []
-    for argument in arguments:
-        name, _, value = argument.lstrip("-").partition("=")
-        if argument.startswith("-") and name in (*_PATH_FLAGS, "gpu"):
-            words += [f"-{name}", value] if "=" in argument else [f"-{name}"]
-        else:
-            words.append(argument)
-    return words
+def _become_caffe(runtime: Runtime, call: Call, plan: Plan) -> NoReturn:
+    arguments = [runtime.program("caffe"), *call.words()]
+    if not runtime.prefix:
+        command = runtime.command(arguments, [plan.layer_folder], variables=plan.variables)
+        os.execvp(command[0], command)
+    # We stay, to carry signals into the container and to end the training there if we are killed.
+    process = SupervisedProcess(runtime, arguments, [plan.layer_folder], plan.home, plan.variables, capture=False)
+    with closing(process):
+        for number in (signal.SIGINT, signal.SIGHUP, signal.SIGTERM):
+            signal.signal(number, lambda number, frame: process.send_signal(number))
+        sys.exit(process.wait())
 
 
-def _enter_solver_home(words: list[str]) -> Path:
-    """Caffe reads a solver's paths from the working folder; a run's are relative to the run."""
-    path = Path(words[words.index("-solver") + 1]).absolute()
-    solver = read_solver(path, strict=False)
-    home = solver_home(path, solver)
-    if home != Path.cwd():
-        for index, word in enumerate(words[:-1]):
-            if word.startswith("-") and word[1:] in _PATH_FLAGS:
-                words[index + 1] = ",".join(os.path.abspath(name) for name in words[index + 1].split(","))
-        os.chdir(home)
-    Path(solver.snapshot_prefix).parent.mkdir(parents=True, exist_ok=True)
-    return path.parent
+def _launch(call: Call) -> NoReturn:
+    runtime = find_runtime()
+    if call.command is None:
+        _become_caffe(runtime, call, Plan(Path.cwd(), Path.cwd()))
+    check_call(call, call.command)
+    if call.command == "train":
+        training = Training(call)
+        _settle_device(runtime, call, training.net, training.solver)
+        _become_caffe(runtime, call, training.prepare(on_cpu="gpu" not in call.flags))
+    net = read_model_flag(call)
+    _settle_device(runtime, call, net)
+    _become_caffe(runtime, call, prepare_scoring(call, net))
 
 
 def main() -> None:
-    words = _split_flags(sys.argv[1:])
     try:
-        runtime = find_runtime()
-        layer_folders = [_enter_solver_home(words)] if "-solver" in words[:-1] else []
-        if words and words[0] in ("train", "test", "time") and "-gpu" not in words:
-            if runtime.has_cuda():
-                words += ["-gpu", "0"]
-            else:
-                print("caffe: this is a CPU-only build (see `d2c doctor`)", file=sys.stderr, flush=True)
-        command = runtime.command([runtime.program("caffe"), *words], layer_folders)
-        os.execvp(command[0], command)
-    except (UserError, OSError) as error:
+        _launch(parse_call(sys.argv[1:]))
+    except UserError as error:
         sys.exit(f"caffe: {error}")
+    except OSError as error:
+        sys.exit(f"caffe: {error.filename}: {error.strerror}" if error.filename else f"caffe: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

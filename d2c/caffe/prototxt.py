@@ -9,6 +9,7 @@ from google.protobuf import text_format
 
 from d2c.caffe.schema import Message, NetParameter, SolverParameter
 from d2c.errors import UserError
+from python_layers.solver_files import home_of
 
 
 def _parse(path: Path, message: Message, strict: bool) -> Message:
@@ -29,13 +30,7 @@ def read_solver(path: Path, strict: bool = True) -> Message:
 
 def solver_home(path: Path, solver: Message) -> Path:
     """The folder from which a solver's relative paths lead to its net."""
-    net = solver.net or solver.train_net
-    folders = (Path.cwd(), path.absolute().parent, path.absolute().parent.parent)
-    # A bare name means the net beside the solver, even if the working folder has one of that name.
-    for folder in folders[1:] + folders[:1] if Path(net).name == net else folders:
-        if (folder / net).is_file():
-            return folder
-    return Path.cwd()
+    return Path(home_of(str(path), solver.net or solver.train_net))
 
 
 def _single_quoted(match: re.Match[str]) -> str:

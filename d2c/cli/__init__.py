@@ -11,7 +11,7 @@ from importlib import import_module
 from d2c.errors import UserError
 
 COMMANDS = (
-    *("demo", "setup", "doctor", "check-gpu", "make-lmdb", "make-pairs", "make-prototxt"),
+    *("demo", "setup", "doctor", "python", "check-gpu", "make-lmdb", "make-pairs", "make-prototxt"),
     *("train", "evaluate", "reproduce", "compare", "predict", "export"),
 )
 

@@ -29,7 +29,7 @@ def run(options: Namespace) -> None:
     from d2c.studies.workers import run_here
 
     if options.engine in (None, default_engine()):
-        setup.run(options)
+        setup.set_up_default()
     engine = open_engine(options.engine, options.device)
     print(
         f"Drawing {_FACES} SYNTHETIC faces; training small Net_CHL and Net_D2C on them with {engine.name}", flush=True

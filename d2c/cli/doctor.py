@@ -4,34 +4,35 @@ from argparse import ArgumentParser, Namespace
 
 from d2c.errors import UserError, require_extra
 
-_PROBE = "import sys; print(sys.version_info[0]); sys.stdout.flush(); import numpy, lmdb, caffe"
+# Python 2 must be able to say what it is.
+_PROBE = "import sys; print(sys.version_info[0]); sys.stdout.flush(); import numpy, lmdb, caffe, caffe.proto.caffe_pb2"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "CAFFE_ROOT names your own build, and D2C_CAFFE_PREFIX one in a container."
 
 
-def _check_caffe() -> int | None:
-    """The GPU to try, on a CUDA build."""
+def _check_caffe() -> None:
     import subprocess
+    from pathlib import Path
 
     from d2c.caffe.runtime import find_runtime
 
     runtime = find_runtime()
     print(f"Caffe: {runtime.description}")
-    probe = subprocess.run(runtime.command([runtime.python, "-c", _PROBE]), capture_output=True, text=True, cwd="/")
+    command = runtime.command([runtime.python, "-c", _PROBE], folder=Path("/"))
+    probe = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, cwd="/")
     if probe.stdout.startswith("2"):
         raise UserError("this Caffe uses Python 2, which is unsupported. Build it with -Dpython_version=3.")
     if probe.returncode:
         cause = probe.stderr.strip().rpartition("\n")[2]
         raise UserError(
-            f"Caffe's Python ({runtime.python}) failed: {cause}. It needs pycaffe, "
-            "numpy and lmdb. If Caffe was built for another Python, name that one in D2C_CAFFE_PYTHON."
+            f"Caffe's Python ({runtime.python}) failed: {cause}. It needs pycaffe, numpy, scipy, "
+            "scikit-image, protobuf, six and lmdb. If Caffe was built for another Python, "
+            "name that one in D2C_CAFFE_PYTHON."
         )
     print(f"Its Python: {runtime.python}, with pycaffe, numpy and lmdb")
-    cuda = runtime.has_cuda()
-    print("CUDA: yes" if cuda else "CUDA: no. For a GPU, set CAFFE_ROOT to a CUDA build or use --engine torch.")
-    return 0 if cuda else None
+    print(*runtime.gpu_report() or ["No NVIDIA GPU is visible on this machine."], sep="\n")
 
 
 def run(options: Namespace) -> None:
@@ -43,15 +44,16 @@ def run(options: Namespace) -> None:
     from d2c.datasets.build import build_synthetic
     from d2c.engines import open_engine
 
-    engine = open_engine(device=_check_caffe() if default_engine() == "caffe" else None)
+    if default_engine() == "caffe":
+        _check_caffe()
+    engine = open_engine()
     with tempfile.TemporaryDirectory() as scratch:
         spec = make_spec(data=build_synthetic(Path(scratch), 40), max_iter=1, batch_size=4)
         try:
             train(spec, Path(scratch, "run"), engine=engine, quiet=True)
         except UserError as error:
-            advice = " Build Caffe with WITH_PYTHON_LAYER=1." if "Unknown layer type: Python" in str(error) else ""
-            raise UserError(str(error).partition(" (log:")[0] + advice) from error
-    print(f"One training step on {engine.name}: ok")
+            raise UserError(str(error).partition(" (log:")[0]) from error
+    print(f"One training step on {engine.version()}: ok")
     for extra, purpose in (
         ("torch", "--engine torch or export"),
         ("pretrained", "--net best"),

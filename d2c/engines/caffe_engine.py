@@ -4,50 +4,46 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Generator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO, cast
 
 import numpy as np
 
+from d2c.caffe.failures import cause_of_failure
+from d2c.caffe.process import SupervisedProcess
 from d2c.caffe.runtime import Runtime, find_runtime
 from d2c.caffe.schema import Message
-from d2c.devices import Device, choose_device
+from d2c.devices import CPU, Device, choose_device
 from d2c.engines import Event, Job
-from d2c.engines.caffe_log import cause_of_failure, parse_log
+from d2c.engines.caffe_log import parse_log
 from d2c.errors import UserError
-from d2c.machine import die_with_parent
 from d2c.nets.deploy import outputs_of
 from python_layers.common import Array
 from python_layers.wire import receive, send
 
 
 class CaffeForward:
+    """A deploy net in a pycaffe process, which ends when its standard input does."""
+
     def __init__(
-        self, runtime: Runtime, net: Message, weights: Path, gpu: int | None, folders: tuple[Path, ...]
+        self, runtime: Runtime, net: Message, weights: Path, device: Device, folders: tuple[Path, ...]
     ) -> None:
         self.outputs, self.weights = outputs_of(net), weights
         self.seconds = 0.0  # the last batch's time inside pycaffe
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        worker = [
-            runtime.python,
-            "-m",
-            "python_layers.worker",
-            str(weights.absolute()),
-            str(-1 if gpu is None else gpu),
-        ]
+        worker = [runtime.python, "-m", "python_layers.worker", str(weights.absolute()), str(device)]
+        root = Path("/")  # `-m` would import from any other working folder
         self._process = subprocess.Popen(
-            runtime.command(worker, folders),
+            runtime.command(worker, folders, root),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            cwd="/",  # `-m` would import from the working folder
+            cwd=root,
             start_new_session=True,
         )
-        self._requests, self._answers = (
-            cast(IO[bytes], self._process.stdin),
-            cast(IO[bytes], self._process.stdout),
-        )
+        self._requests = cast(IO[bytes], self._process.stdin)
+        self._answers = cast(IO[bytes], self._process.stdout)
         with suppress(BrokenPipeError):
             send(self._requests, {"net": np.frombuffer(net.SerializeToString(), np.uint8)})
 
@@ -77,13 +73,13 @@ class CaffeEngine:
             raise UserError("Caffe has no bf16; use --engine torch")
         self.runtime = find_runtime()
         self.device = choose_device(self.runtime, device, solver)
-        self.gpu = self.device if isinstance(self.device, int) else None
-        self._process: subprocess.Popen[str] | None = None
+        if self.device == CPU and device is None and solver is None:
+            self.runtime.warn_of_idle_gpu()
+        self._process: SupervisedProcess | None = None
         self._interrupted = False
 
     def version(self) -> str:
-        where = "the CPU" if self.gpu is None else f"GPU {self.gpu}"
-        return f"{self.runtime.description} on {where}"
+        return self.runtime.describe(self.device)
 
     def interrupt(self) -> None:
         self._interrupted = True
@@ -92,22 +88,14 @@ class CaffeEngine:
 
     def train(self, job: Job) -> Generator[Event, None, None]:
         arguments = [self.runtime.program("caffe"), "train", "-solver", str(job.solver)]
-        for flag, value in (("-snapshot", job.snapshot), ("-weights", job.weights), ("-gpu", self.gpu)):
-            arguments += [] if value is None else [flag, str(value)]
+        gpu = None if self.device == CPU else self.device
+        for flag, value in (("-snapshot", job.snapshot), ("-weights", job.weights), ("-gpu", gpu)):
+            if value is not None:
+                arguments += [flag, str(value)]
         kept: list[str] = []
         with (
             job.log.open("a", buffering=1, encoding="utf-8") as log,
-            subprocess.Popen(
-                self.runtime.command(arguments, job.layer_folders),
-                cwd=job.home,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                encoding="utf-8",
-                errors="replace",
-                start_new_session=True,  # Ctrl-C reaches it once, through `interrupt`
-                preexec_fn=die_with_parent,
-            ) as process,
+            closing(SupervisedProcess(self.runtime, arguments, job.layer_folders, job.home)) as process,
         ):
 
             def keep(line: str) -> None:
@@ -116,13 +104,12 @@ class CaffeEngine:
 
             self._process, self._interrupted = process, False
             try:
-                yield from parse_log(cast(IO[str], process.stdout), keep)
+                yield from parse_log((line.decode(errors="replace") for line in process.output), keep)
                 status = process.wait()
             finally:
                 self._process = None
-                process.kill()
         if status and not self._interrupted:
             raise UserError(f"Caffe stopped: {cause_of_failure(''.join(kept), status)} (log: {job.log})")
 
     def load(self, net: Message, weights: Path, layer_folders: tuple[Path, ...] = ()) -> CaffeForward:
-        return CaffeForward(self.runtime, net, weights, self.gpu, layer_folders)
+        return CaffeForward(self.runtime, net, weights, self.device, layer_folders)

@@ -1,11 +1,9 @@
-"""Turns the stock binary's log into events, and a crash into its one relevant line."""
+"""Turns the stock binary's log into events."""
 
 import re
-import signal
 from collections.abc import Callable, Iterable, Iterator
 
 from d2c.engines import Event, Saved, Step, Validated
-from python_layers.errors import ERROR_MARK
 
 _OUTPUT = re.compile(r"(?:Train|Test) net output #\d+: (\S+) = (\S+)")
 _LOSS = re.compile(r"Iteration \d+ \(.*\), loss = (\S+)")
@@ -43,20 +41,3 @@ def parse_log(lines: Iterable[str], keep: Callable[[str], object]) -> Iterator[E
                 pending = Validated(int(match[1]), outputs)
             elif match := _SAVING.match(message):
                 pending = Saved(int(match[1]))
-
-
-def cause_of_failure(log: str, status: int) -> str:
-    if status == -signal.SIGXFSZ or re.search(r"SerializeToOstream|No space left", log):
-        return "it could not write a snapshot; is the disk full?"
-    for pattern in (
-        rf"{ERROR_MARK}(.*)",
-        r"\[libprotobuf ERROR [^\]]*\] (.*)",
-        r"^(\w*(?:Error|Exception): .*)",
-        r"^F\d{4} [^\]]*\] (.*)",
-        r"what\(\): +(.*)",
-    ):
-        if found := re.findall(pattern, log, re.MULTILINE):
-            return str(found[-1])
-    if status == -signal.SIGKILL:
-        return "it was killed, perhaps for lack of memory; a smaller --batch-size needs less"
-    return (log.strip().splitlines() or [f"exit status {status}"])[-1]

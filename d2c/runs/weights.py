@@ -8,7 +8,9 @@ from d2c.runs.folder import RunFolder
 
 def _latest_in(folder: Path) -> Path:
     """What plain `caffe train` wrote last."""
-    models = sorted(folder.rglob("*_iter_*.caffemodel"), key=lambda path: path.stat().st_mtime_ns)
+    # A second training moves the first one's snapshots into earlier-N.
+    found = [path for path in folder.rglob("*_iter_*.caffemodel") if not path.relative_to(folder).match("earlier-*/*")]
+    models = sorted(found, key=lambda path: path.stat().st_mtime_ns)
     if not models:
         raise UserError(f"{folder} has no snapshot yet")
     if len(prefixes := sorted({str(path).rpartition("_iter_")[0] for path in models})) > 1:

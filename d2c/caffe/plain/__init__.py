@@ -1,0 +1,1 @@
+"""Plain `caffe train`, `test` and `time`: what the launcher checks and arranges before the stock binary runs."""
