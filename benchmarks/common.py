@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from d2c.faces.images import find_images
+from d2c.faces.folders import find_images
 
 D2C = str(Path(sys.executable).with_name("d2c"))
 HERE = Path(__file__).parent

@@ -9,7 +9,7 @@ from pathlib import Path
 from common import D2C, HERE, linked, median_seconds, report, run
 
 from d2c.caffe.runtime import find_runtime
-from d2c.faces.images import find_images
+from d2c.faces.folders import find_images
 from d2c.faces.landmarks import find_landmark_model
 
 

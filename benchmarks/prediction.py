@@ -11,13 +11,13 @@ import numpy as np
 from common import D2C, median_seconds, report, run
 
 from d2c.engines.caffe_engine import CaffeEngine
-from d2c.faces.images import find_images
+from d2c.faces.folders import find_images
 from d2c.scoring.model import Model
 from d2c.serving.onnx_model import OnnxForward
 
 
 def forward_passes(model: Model, exported: Path) -> None:
-    side, ours = model.about["input"]["crop"], OnnxForward(exported)
+    side, ours = model.metadata["input"]["crop"], OnnxForward(exported)
     with closing(CaffeEngine().load(model.net, model.weights)) as theirs:
         for count, repeats in ((1, 30), (32, 4)):
             images = np.random.default_rng(0).normal(size=(count, 3, side, side)).astype(np.float32)

@@ -1,22 +1,23 @@
 """Building, training and scoring from Python. The command line calls these same functions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from d2c.caffe.prototxt import read_solver
 from d2c.datasets import build
+from d2c.datasets.build import BuiltDataset
 from d2c.datasets.records import TableOptions
-from d2c.datasets.table import Dataset
 from d2c.engines import Engine, open_engine
 from d2c.runs.driver import Driver
 from d2c.runs.folder import RunFolder
 from d2c.runs.opening import open_edited, open_generated, open_stored
 from d2c.runs.prepare import Preparation
 from d2c.scoring import evaluation
+from d2c.scoring.calibration import calibrate_run
 from d2c.scoring.evaluation import Evaluation
 from d2c.scoring.model import Model
+from d2c.scoring.results import write_evaluation
 from d2c.spec.fields import RunSpec
 from d2c.spec.resolve import resolve
 
@@ -43,7 +44,8 @@ def build_dataset(
     images: Place | None = None,
     columns: Mapping[str, str] | None = None,
     male: str | None = None,
-) -> Dataset:
+    replace: bool = False,
+) -> BuiltDataset:
     """As `d2c make-lmdb`. `lists` are the training and test lists, or MORPH II's three; `columns` are by role."""
     settings = build.BuildSettings(
         kind=kind,
@@ -56,6 +58,7 @@ def build_dataset(
         landmarks=_path(landmarks),
         table=TableOptions(dict(columns or {}), _path(images), male),
         seed=seed,
+        replace=replace,
     )
     return build.build_dataset(Path(source), Path(out), settings)
 
@@ -114,16 +117,17 @@ def evaluate(
     split: str | None = None,
     validation: bool = False,
     out: Place | None = None,
+    replace: bool = False,
     engine: Engine | None = None,
 ) -> Evaluation:
     """As `d2c evaluate`: score a run or a caffemodel, and write the scores and the predictions."""
     opened = Model(Path(model))
     scored = evaluation.evaluate(opened, _path(data), split, "validation" if validation else "test", engine)
-    scored = replace(scored, folder=_path(out) or scored.folder)
-    evaluation.write_evaluation(scored, opened)
+    write_evaluation(scored, opened, _path(out), replace)
     return scored
 
 
 def _drive(run: RunFolder, engine: Engine, tensorboard: bool, quiet: bool) -> RunFolder:
     Driver(run, engine, quiet, tensorboard).train()
+    calibrate_run(run, engine)
     return run

@@ -1,7 +1,10 @@
 """Writing files so that a crash leaves the old one or the new one, never half of either."""
 
 import csv
+import errno
+import json
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +14,6 @@ from charset_normalizer import from_bytes
 from filelock import FileLock, Timeout
 
 from d2c.errors import UserError
-from python_layers.common import dump_stored
 
 MAX_TEXT_BYTES = 200_000_000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
@@ -38,7 +40,7 @@ def write_file(path: Path, content: str | bytes) -> None:
 
 
 def write_stored(path: Path, content: dict[str, Any]) -> None:
-    write_file(path, dump_stored(content))
+    write_file(path, json.dumps({"format": 1, **content}, indent=1) + "\n")
 
 
 def read_user_text(path: Path) -> str:
@@ -67,21 +69,32 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         print_csv(file, header, rows)
 
 
+def unescaped(cell: str) -> str:
+    return cell.removeprefix("'")
+
+
 def read_csv(path: Path) -> Iterator[dict[str, str]]:
     """Rows of a file that `write_csv` wrote."""
     with path.open(encoding="utf-8-sig", newline="") as file:
         for row in csv.DictReader(file):
-            yield {name: cell.removeprefix("'") for name, cell in row.items()}
+            yield {name: unescaped(cell) for name, cell in row.items()}
 
 
 @contextmanager
 def exclusively(lock_path: Path, what: object) -> Iterator[None]:
-    """The kernel drops this lock when its holder dies, so none is ever left stale."""
+    """The kernel drops this lock when its holder dies, so none is ever left stale.
+
+    Some cluster file systems have no locks. There the work goes on without one.
+    """
     lock = FileLock(lock_path)
     try:
         lock.acquire(timeout=0)
     except Timeout:
         raise UserError(f"another process is writing {what}") from None
+    except (OSError, NotImplementedError) as error:
+        if isinstance(error, OSError) and error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+            raise
+        print(f"This file system has no locks; let no other process write {what}", file=sys.stderr)
     try:
         yield
     finally:

@@ -10,6 +10,26 @@ from pathlib import Path
 from typing import Any
 
 Description = dict[str, Any]
+ITS_OWN = "the model beside it"  # in place of a model's digest, which version 1 did not have
+
+
+def _dataset_from_1(dataset: Description, path: Path) -> Description:
+    """It kept nothing of the source photos, so its faces are known by their stored pixels."""
+    pairs = path.parent / "splits" / dataset["default_split"] / "pairs" / "pairs.json"
+    seed = json.loads(pairs.read_bytes())["seed"] if pairs.exists() else 0
+    return dataset | {"hashed": "faces", "seed": seed}
+
+
+def _model_from_1(model: Description, path: Path) -> Description:
+    """It holds no record of its faces, which are then looked up in its dataset."""
+    return model | {"seen": None, "ancestors": [], "starts": []}
+
+
+def _interval_from_1(interval: Description, path: Path) -> Description:
+    """In a run it had no stamp. Beside a lone snapshot it had that file's size and time."""
+    stamp, snapshot = interval["weights"], path.parent.with_suffix(".caffemodel")
+    is_current = stamp is None or stamp == [snapshot.stat().st_size, snapshot.stat().st_mtime_ns]
+    return {"model": ITS_OWN if is_current else None, "interval": interval["interval"]}
 
 
 def upgrade_curve_point(point: Description) -> Description:
@@ -137,5 +157,11 @@ def _facts_of_run_1(settings: Description, folder: Path, ages: list[int], net: A
 
 # By kind and by the version that each one reads.
 UPGRADES: dict[tuple[str, int], Callable[[Description, Path], Description]] = {
+    ("dataset", 1): _dataset_from_1,
+    ("lists", 1): lambda lists, path: lists,
+    ("model", 1): _model_from_1,
+    ("export", 1): lambda export, path: export | {"model": None},
+    ("scores", 1): lambda scores, path: scores | {"model": None, "fingerprint": None},
+    ("interval", 1): _interval_from_1,
     ("run", 1): _run_from_1,
 }

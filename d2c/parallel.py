@@ -35,7 +35,8 @@ def map_images(function: Callable[[Item], Result], items: Sequence[Item], detect
     cv2.setNumThreads(0)  # OpenCV's own pool would compete with ours, and does not survive a fork
     pool: Executor
     # Threads spare large faces a trip through a pipe, but dlib and small faces would fight over the GIL.
-    if detects or side < 128:
+    # Windows cannot fork, and to spawn would run the user's script again.
+    if (detects or side < 128) and "fork" in multiprocessing.get_all_start_methods():
         pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker)
     else:
         pool = ThreadPoolExecutor(workers)

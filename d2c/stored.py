@@ -7,8 +7,18 @@ from typing import Any
 from d2c.errors import UserError
 from d2c.files import write_file
 from d2c.old_formats import UPGRADES
+from python_layers.common import FORMAT
 
-VERSIONS = {"dataset": 1, "model": 1, "export": 1, "scores": 1, "run": 2, "study": 1, "result": 1, "timing": 1}
+VERSIONS = {
+    **dict.fromkeys(("dataset", "lists", "model"), FORMAT),  # Caffe's layers read these too
+    "export": 2,
+    "scores": 2,
+    "interval": 2,
+    "run": 2,
+    "study": 1,
+    "result": 1,
+    "timing": 1,
+}
 
 
 def parse(kind: str, text: str, path: Path) -> dict[str, Any]:

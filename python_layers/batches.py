@@ -6,12 +6,12 @@ from typing import Any, Dict, Optional, Sequence, Tuple
 import numpy as np
 
 from python_layers.augmentation import Augmentation
-from python_layers.common import Array, dump_stored, parse_stored, read_stored
+from python_layers.common import Array, read_stored
 from python_layers.errors import UserError
 from python_layers.face_store import FaceStore
+from python_layers.lineage import SEEN_FILE, add_training
 from python_layers.preprocess import InputSpec, Views, centre_views
 
-PROVENANCE_SIZE = 8192
 _ORDER, _VIEWS = range(2)  # independent random streams
 
 
@@ -20,22 +20,14 @@ def read_keys(path: str, columns: int = 1) -> Array:
     if os.path.getsize(path) == 0:
         return np.zeros((0, columns), np.int64)
     try:
-        return np.loadtxt(path, np.int64, usecols=range(columns), ndmin=2, encoding="utf-8-sig")
+        with open(path, encoding="utf-8-sig") as file:
+            return np.loadtxt(file, np.int64, usecols=range(columns), ndmin=2)
     except ValueError as error:
         raise UserError(f"{path}: each line must start with {columns} key(s): {error}") from error
 
 
 def stage_path(folder: str, stage: int) -> str:
     return os.path.join(folder, f"stage_{stage + 1}.txt")
-
-
-def encode_provenance(provenance: Dict[str, Any]) -> Array:
-    """A description as a blob, one byte an element: the only way into a caffemodel."""
-    return np.frombuffer(dump_stored(provenance).encode().ljust(PROVENANCE_SIZE), np.uint8).astype(np.float32)
-
-
-def decode_provenance(blob: Array, where: object) -> Dict[str, Any]:
-    return parse_stored(blob.astype(np.uint8).tobytes().decode(errors="replace"), where)
 
 
 class Batches:
@@ -55,7 +47,7 @@ class Batches:
         **augmentation: Any,
     ) -> None:
         self.store = FaceStore(data)
-        dataset = self.store.description
+        dataset = self.store.metadata
         self.lists = lists or os.path.join(data, "splits", dataset["default_split"])
         split = read_stored(self.lists, "split.json")
         pairs = read_stored(self.lists, "pairs", "pairs.json")
@@ -84,15 +76,21 @@ class Batches:
         self._stage: Tuple[int, Array] = (-1, np.zeros(0))
         self._lap: Tuple[Tuple[int, int], Array] = ((-1, -1), np.zeros(0))
         self.validation = read_keys(os.path.join(self.lists, "validation.txt"))[:, 0]
-        self.provenance = encode_provenance(
-            {
-                "data": os.path.abspath(data),
-                "dataset": {name: dataset[name] for name in dataset if name not in ("splits", "cleaning")},
-                "split": split,
-                "input": self.spec._asdict(),
-                "ages": list(ages),
-            }
-        )
+        self.metadata = {
+            "data": os.path.abspath(data),
+            "dataset": {name: dataset[name] for name in dataset if name not in ("splits", "cleaning")},
+            "split": split,
+            "input": self.spec._asdict(),
+            "ages": list(ages),
+        }
+
+    def record_training(self, metadata_blob: Array, seen_blob: Optional[Array]) -> None:
+        """Call once, after any starting weights have been loaded into these blobs."""
+        faces, path = None, os.path.join(self.lists, SEEN_FILE)
+        if os.path.exists(path):
+            with open(path, "rb") as file:
+                faces = file.read()
+        add_training(self.metadata, faces, metadata_blob, seen_blob)
 
     def _pairs(self, stage: int) -> Array:
         if self._stage[0] != stage:

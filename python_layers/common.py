@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 else:
     Array = np.ndarray
 
-FORMAT = 1
+# Of what the layers read and write: datasets, lists and models. An earlier one lacks only optional fields.
+FORMAT = 2
 GENDERS = ("male", "female")  # stored as the index
 UNKNOWN_GENDER = -1
 
@@ -22,16 +23,12 @@ def parse_stored(text: str, where: object) -> Dict[str, Any]:
     """Parse one of our JSON descriptions, refusing formats that this release does not know."""
     try:
         stored: Dict[str, Any] = json.loads(text)
-        version = stored.pop("format")
+        version = int(stored.pop("format"))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{where} is damaged or was not written by d2c ({error})") from error
-    if version != FORMAT:
-        raise UserError(f"{where} has format {version}; this release reads format {FORMAT}. Upgrade d2c.")
+    if version > FORMAT:
+        raise UserError(f"{where} has format {version}; this release reads up to {FORMAT}. Upgrade d2c.")
     return stored
-
-
-def dump_stored(content: Dict[str, Any]) -> str:
-    return json.dumps(dict(format=FORMAT, **content), indent=1) + "\n"
 
 
 def read_stored(*parts: "str | os.PathLike[str]") -> Dict[str, Any]:

@@ -2,7 +2,8 @@
 
 import csv
 import os
-from typing import Any, Dict, Tuple
+import zlib
+from typing import Any, Dict, List, Sequence, Tuple
 
 import lmdb
 import numpy as np
@@ -18,13 +19,43 @@ def record_key(index: int) -> bytes:
     return b"%08d" % index
 
 
-def describe_dataset(folder: str) -> Dict[str, Any]:
-    if not os.path.isfile(os.path.join(folder, "dataset.json")):
+def dataset_file(folder: str) -> str:
+    path = os.path.join(folder, "dataset.json")
+    if not os.path.isfile(path):
         raise UserError(
             f"no dataset at {folder}. Build one with: python tools/make_lmdb.py SOURCE --out {folder}"
             " (installed: d2c make-lmdb)"
         )
-    return read_stored(folder, "dataset.json")
+    return path
+
+
+def describe_dataset(folder: str) -> Dict[str, Any]:
+    return read_stored(dataset_file(folder))
+
+
+def label_checksum(ages: Sequence[object], genders: Sequence[str]) -> int:
+    return zlib.crc32(",".join(f"{age}{gender}" for age, gender in zip(ages, genders)).encode())
+
+
+def read_face_table(folder: str, metadata: Dict[str, Any], names: Sequence[str]) -> List[Sequence[str]]:
+    """Some columns of faces.csv, in the order of the keys however the file has been sorted."""
+    path = os.path.join(folder, "faces.csv")
+    advice = "Undo the change, or edit the source's labels and build the dataset again."
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
+            header, *rows = filter(any, csv.reader(file))
+        key = header.index("key")
+        rows.sort(key=lambda row: int(row[key]))
+        columns = dict(zip(header, zip(*rows)))
+        keys, checksum = [int(text) for text in columns["key"]], label_checksum(columns["age"], columns["gender"])
+        wanted: List[Sequence[str]] = [columns[name] for name in names]
+    except (ValueError, LookupError, csv.Error) as error:
+        raise UserError(f"{path} has been changed and cannot be read ({error}). {advice}") from error
+    if keys != list(range(metadata["count"])):
+        raise UserError(f"{path} no longer has one row for each of the {metadata['count']} faces. {advice}")
+    if checksum != metadata.get("label_checksum", checksum):
+        raise UserError(f"{path} has other ages or genders than the dataset was built with. {advice}")
+    return wanted
 
 
 def _open_lmdb(path: str) -> Any:
@@ -47,13 +78,13 @@ class FaceStore:
     """Pixels, ages and genders by key."""
 
     def __init__(self, folder: str) -> None:
-        self.description = describe_dataset(folder)
-        self.size: int = self.description["framing"]["size"]
+        self.metadata = describe_dataset(folder)
+        self.size: int = self.metadata["framing"]["size"]
         self._transaction = _open_lmdb(os.path.join(folder, "lmdb")).begin(buffers=True)
+        ages, genders = read_face_table(folder, self.metadata, ["age", "gender"])
         codes = {word: code for code, word in enumerate(GENDERS)}
-        with open(os.path.join(folder, "faces.csv"), encoding="utf-8-sig", newline="") as file:
-            labels = [(int(row["age"]), codes.get(row["gender"], UNKNOWN_GENDER)) for row in csv.DictReader(file)]
-        self.ages, self.genders = np.array(labels, np.float32).T
+        self.ages = np.array([int(age) for age in ages], np.float32)
+        self.genders = np.array([codes.get(gender, UNKNOWN_GENDER) for gender in genders], np.float32)
 
     def pixels(self, key: int) -> Array:
         """A (3, size, size) BGR view into the mapped file."""

@@ -1,12 +1,13 @@
 """The data layers. Tops: images, ages in years, genders."""
 
 import os
-from typing import Any
+from typing import Any, Optional
 
 from python_layers.base import Blobs, Layer
-from python_layers.batches import PROVENANCE_SIZE, Batches
+from python_layers.batches import Batches
 from python_layers.common import Array
 from python_layers.errors import UserError
+from python_layers.lineage import METADATA_SIZE, SEEN_SIZE
 from python_layers.preprocess import Views, fill_batch
 from python_layers.solver_files import PARTS_VARIABLE
 
@@ -30,13 +31,35 @@ class _Faces(Layer):
         top[2].data[:, 0] = store.genders[keys]
 
 
+class SeenFaces(Layer):
+    """Holds the faces that a model has seen. The PairData layer that follows it adds the blob, and fills it.
+
+    Caffe counts a layer's parameters straight after its setup. A blob added later is saved and loaded with the
+    model, but the solver neither updates it nor keeps a history for it.
+    """
+
+    bottoms = 0
+    tops = 0
+    waiting: Optional["SeenFaces"] = None
+
+    def configure(self) -> None:
+        SeenFaces.waiting = self
+
+    def forward(self, bottom: Blobs, top: Blobs) -> None:
+        """It computes nothing."""
+
+
 class PairData(_Faces):
-    """Training pairs. Two frozen blobs put the position and the model's provenance into snapshots."""
+    """Training pairs. Two frozen blobs put the position and the model's metadata into snapshots."""
 
     def configure(self, **settings: Any) -> None:
         super().configure(**settings)
         self.blobs.add_blob(1)
-        self.blobs.add_blob(PROVENANCE_SIZE)
+        self.blobs.add_blob(METADATA_SIZE)
+        self.seen, SeenFaces.waiting = SeenFaces.waiting, None
+        if self.seen is not None:
+            self.seen.blobs.add_blob(SEEN_SIZE)
+        self.recorded = False
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
         self._shape(top, self.batches.batch)
@@ -48,7 +71,9 @@ class PairData(_Faces):
             raise UserError("a run is limited to 16,777,216 batches, the most that a float blob counts")
         self._deliver(top, *self.batches.training(int(position[0])))
         position += 1
-        self.blobs[1].data[...] = self.batches.provenance
+        if not self.recorded:
+            self.batches.record_training(self.blobs[1].data, None if self.seen is None else self.seen.blobs[0].data)
+            self.recorded = True
 
 
 class ValidationData(_Faces):

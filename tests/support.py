@@ -1,3 +1,4 @@
+import csv
 import io
 import json
 import subprocess
@@ -106,6 +107,27 @@ def write_faces(folder, names, ages=None, seed=0):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(cv2.imencode(".jpg", draw_face(age, "male", random))[1].tobytes())
     return folder
+
+
+def read_rows(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def write_labelled(folder, count, start=0):
+    """Drawn faces with a table of their ages. A face depends on its number alone."""
+    rows = [(f"{number}.jpg", 5 + number * 7 % 75) for number in range(start, start + count)]
+    for number, (name, age) in enumerate(rows, start):
+        write_faces(folder, [name], [age], seed=1000 + number)
+    (folder / "labels.csv").write_text("path,age\n" + "".join(f"{name},{age}\n" for name, age in rows))
+    return folder / "labels.csv"
+
+
+def sides_of(data, split="holdout"):
+    """Each file's part, read without the library."""
+    files = {int(row["key"]): row["file"] for row in read_rows(data / "faces.csv")}
+    parts = ("train", "validation", "test")
+    return {files[int(key)]: p for p in parts for key in (data / f"splits/{split}/{p}.txt").read_text().split()}
 
 
 def face(age=30, subject="", digest="", gender="male", race="", part=""):

@@ -32,11 +32,11 @@ def test_every_file_is_stored_or_listed_and_names_stay_text(labels, tmp_path):
     shutil.copy(folder / "face_00003.jpg", folder / "copy.jpg")
     labels.write_text(labels.read_text() + f"{hostile},5,,\ncopy.jpg,99,,\n")
     output = d2c(BUILD, folder, "--out", tmp_path / "data")
-    assert "1 groups of identical images, 1 of them with conflicting ages" in output
+    assert "1 photos are there more than once, 1 of them with conflicting ages" in output
     assert {row["file"]: row["reason"] for row in read_csv(tmp_path / "data/skipped.csv")} == {
-        "face_00001.jpg": "empty or not an image",
+        "face_00001.jpg": "empty or not an image in a known format",
         "face_00002.jpg": "file not found",
-        hostile: "empty or not an image",
+        hostile: "empty or not an image in a known format",
         "unlabelled.jpg": "no label",
     }
     assert "=1+&lt;b&gt;.jpg" in (tmp_path / "data/report.html").read_text()
@@ -65,7 +65,7 @@ def test_rebuilding_keeps_the_users_files_and_other_folders_are_refused(labels, 
     (out / "splits/fold2/notes.txt").write_text("mine")
     d2c(BUILD, labels, "--out", out)
     assert (out / "splits/fold2/notes.txt").read_text() == "mine" and not (out / "splits/fold1").exists()
-    assert Dataset(out).description["splits"] == ["holdout"]
+    assert Dataset(out).metadata["splits"] == ["holdout"]
 
 
 def test_a_killed_build_and_a_full_disk_spare_the_old_dataset_and_resume(labels, tmp_path):
@@ -100,7 +100,7 @@ def test_a_later_format_and_a_cut_lmdb_are_refused(small, tmp_path):
     with open(data / "lmdb/data.mdb", "r+b") as file:
         file.truncate(100_000)
     assert "cut short" in refusal("train --engine torch --data", data, "--out", tmp_path / "run")
-    (data / "dataset.json").write_text('{"format": 2}')
+    (data / "dataset.json").write_text('{"format": 99}')
     assert "Upgrade d2c" in refusal("make-pairs", data)
 
 
@@ -118,7 +118,12 @@ def test_utkfaces_published_lists_have_their_known_leaks(shared, tmp_path):
     )
     split = json.loads((tmp_path / "splits/given/split.json").read_text())
     counts = split["counts"]
-    assert (counts["train"] + counts["validation"], counts["test"], split["test_images_seen"]) == (13_147, 3_287, 84)
+    assert (counts["train"] + counts["validation"], counts["test"]) == (13_147, 3_287)
+    dataset = Dataset(tmp_path)
+    given = dataset.split()
+    assert {dataset.faces[key].file for key in given.test} == set(lists[1].read_text().split())
+    trained = {dataset.faces[key].digest for key in given.train}
+    assert sum(dataset.faces[key].digest in trained for key in given.test) == 84 < split["test_images_seen"]
     assert len(list(read_csv(tmp_path / "skipped.csv"))) == 23_708 - 13_147 - 3_287
 
 

@@ -52,7 +52,7 @@ def test_images_as_people_save_them(tmp_path, name, save, expected):
 
 def test_unusable_images_give_their_reason(tmp_path):
     whole = cv2.imencode(".jpg", FACE)[1].tobytes()
-    Image.new("1", (9000, 9000)).save(tmp_path / "megapixels", "png")
+    Image.new("1", (16000, 16000)).save(tmp_path / "megapixels", "png")
     PICTURE.resize((8, 8)).save(tmp_path / "smaller", "png")
     (tmp_path / "empty").touch()
     (tmp_path / "truncated").write_bytes(whole[:-500])
@@ -114,15 +114,15 @@ def test_a_group_photo_is_used_only_if_one_face_dominates(fgnet, tmp_path):
     cutter = Cutter(tmp_path, Framing("box", 64), None, aligned=False, keep_faceless=False)
     cv2.imwrite(str(tmp_path / "equal.png"), np.hstack([portrait, portrait]))
     with pytest.raises(UnusableImageError, match="several faces"):
-        cutter.face("equal.png")
+        cutter.face(read_image(tmp_path / "equal.png"))
     unequal = np.hstack([np.vstack([portrait[::2, ::2], np.zeros((240, 200, 3), np.uint8)]), portrait])
     cv2.imwrite(str(tmp_path / "unequal.png"), unequal)
     both = find_faces(unequal, every=True)
     assert len(both) == 2 and both[0].box[0] > 200
-    assert np.array_equal(cutter.face("unequal.png"), cut_face(unequal, both[0], cutter.framing, None))
+    assert np.array_equal(cutter.face(unequal), cut_face(unequal, both[0], cutter.framing, None))
 
 
-def test_the_landmark_download_is_checked_and_has_two_ways_round(tmp_path, monkeypatch):
+def test_the_landmark_download_is_checked_and_no_other_model_is_taken_unasked(tmp_path, monkeypatch):
     real = find_landmark_model().read_bytes()
     (tmp_path / "good").write_bytes(bz2.compress(real, 1))
     (tmp_path / "bad").write_bytes(bz2.compress(b"something else"))
@@ -130,12 +130,9 @@ def test_the_landmark_download_is_checked_and_has_two_ways_round(tmp_path, monke
     threading.Thread(target=server.serve_forever, daemon=True).start()
     monkeypatch.delenv("D2C_LANDMARKS")
     monkeypatch.setenv("D2C_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(landmarks, "DEBIAN_MODEL", tmp_path / "debian")
     monkeypatch.setattr(landmarks, "URL", f"http://127.0.0.1:{server.server_port}/bad")
     with pytest.raises(UserError, match=r"checksum.*--landmarks.*libdlib-data"):
         find_landmark_model()
-    (tmp_path / "debian").touch()
-    assert find_landmark_model() == tmp_path / "debian"
     monkeypatch.setattr(landmarks, "URL", f"http://127.0.0.1:{server.server_port}/good")
     assert find_landmark_model().read_bytes() == real
     server.shutdown()

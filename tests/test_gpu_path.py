@@ -163,7 +163,7 @@ def test_the_gpu_check_names_why_it_cannot_start(tmp_path):
 def test_the_gpu_check_passes_a_right_engine_and_fails_a_wrong_one(caffe, tmp_path, monkeypatch):
     monkeypatch.setattr(checks, "NETS", {"LDL": checks.NETS["small Net_LDL"]})
     monkeypatch.setattr(checks, "TIMED_NETS", ())
-    monkeypatch.setattr(checks, "FACES", 60)
+    monkeypatch.setattr(checks, "FACES", 64)
     suite = checks.Checks(tmp_path, open_engine("caffe", CPU), [open_engine("torch", CPU)])
     assert [finding.passed for finding in write_report(suite, [], tmp_path / "right.json")] == [True, True]
 

@@ -46,7 +46,7 @@ def test_on_another_dataset_faces_that_it_trained_on_count_as_leaked(trained, sm
     faces = shutil.copytree(small.parent / "synthetic_faces", tmp_path / "faces")
     d2c("make-lmdb --aligned --profile small --seed 5", faces, "--out", tmp_path / "data")
     scores = d2c_json("evaluate", trained, "--split all --data", tmp_path / "data")
-    assert (scores["count"], scores["leaked"]) == (400, 320)
+    assert (scores["count"], scores["leaked"]) == (400, 400 - len(Dataset(small).split().test))
     assert scores["mae_without_leaked"] == pytest.approx(d2c_json("evaluate", trained)["mae"], abs=1e-3)
 
 
@@ -78,6 +78,34 @@ def test_predict_on_a_photo_frames_it_as_the_dataset_did(caffe, shared, tmp_path
     assert len(list((tmp_path / "drawn").iterdir())) == len(rows)
 
 
+def test_flip_averaging_is_the_mean_over_a_face_and_its_mirror_image(small, tmp_path):
+    photo = small.parent / "synthetic_faces/face_00000.jpg"
+    cv2.imwrite(str(tmp_path / "mirrored.png"), cv2.imread(str(photo))[:, ::-1])
+    ages = {}
+    for flag in ("false", "true"):
+        options = f"--engine torch --net base --max-iter 3 --batch-size 4 --set input.flip_average={flag}"
+        d2c("train", options, "--data", small, "--out", tmp_path / flag)
+        ages[flag] = [
+            f["age"] for f in d2c_json("predict --aligned", tmp_path / flag, photo, tmp_path / "mirrored.png")
+        ]
+    assert abs(ages["false"][0] - ages["false"][1]) > 0.01
+    assert ages["true"] == pytest.approx([np.mean(ages["false"])] * 2, abs=1e-3)
+
+
+def test_a_device_option_keeps_the_models_engine_and_is_announced(small, tmp_path, capsys):
+    d2c("train --engine torch --max-iter 2 --batch-size 4 --data", small, "--out", tmp_path / "run")
+    photo = small.parent / "synthetic_faces/face_00000.jpg"
+    for command in (("evaluate", tmp_path / "run"), ("predict --aligned", tmp_path / "run", photo)):
+        capsys.readouterr()
+        d2c(*command, "--cpu")
+        assert "Using PyTorch" in capsys.readouterr().err
+
+
+def test_an_export_refuses_a_gpu(exported, capsys):
+    assert "runs on the CPU" in refusal("predict --gpu 0", exported, "a.jpg")
+    assert "a.jpg" in refusal("predict --cpu", exported, "a.jpg") and "Using ONNX Runtime" in capsys.readouterr().err
+
+
 def test_an_unreadable_file_is_reported_and_the_rest_go_on(exported, tmp_path):
     write_faces(tmp_path, ["=a.jpg", "c.jpg"])
     (tmp_path / "b.jpg").write_text("junk")
@@ -92,8 +120,9 @@ def test_an_unreadable_file_is_reported_and_the_rest_go_on(exported, tmp_path):
         assert [face.age is None for face in predictor.predict(tmp_path, aligned=True)] == [False, True, False]
 
 
-def test_the_export_runs_without_caffe_or_torch(exported, tmp_path):
-    script = "import sys; sys.modules['torch'] = None; from d2c.cli import main; main(sys.argv[1:])"
+def test_the_export_runs_without_any_engine_or_training_code(exported, tmp_path):
+    absent = ["torch", "d2c.engines", "d2c.runs", "d2c.scoring", "d2c.caffe"]
+    script = f"import sys; sys.modules.update(dict.fromkeys({absent})); from d2c.cli import main; main(sys.argv[1:])"
     command = [
         sys.executable,
         "-c",

@@ -1,11 +1,13 @@
 """What the first release stored opens with the same numbers."""
 
 import json
+import shutil
 
 import pytest
-from support import d2c, d2c_json
+from support import d2c, d2c_json, finish, sides_of, start
 
 from d2c import stored
+from d2c.caffe.schema import SolverState
 from d2c.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("caffe")
@@ -53,3 +55,33 @@ def test_a_later_format_is_refused_by_name(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"format": stored.VERSIONS["run"] + 1}))
     with pytest.raises(UserError, match="Upgrade d2c"):
         stored.read("run", tmp_path / "run.json")
+
+
+def test_a_rebuilt_dataset_keeps_the_released_sides_and_its_runs(released):
+    before = sides_of(released / "data")
+    d2c("make-lmdb --aligned --profile small", released / "synthetic_faces", "--out", released / "data")
+    assert sides_of(released / "data") == before
+    assert d2c_json("evaluate", released / "finished")["leaked"] == 0
+
+
+def test_a_child_of_a_released_model_knows_its_parents_faces(released):
+    seen = {file for file, part in sides_of(released / "data").items() if part != "test"}
+    d2c("make-lmdb --aligned --profile small --seed 3", released / "synthetic_faces", "--out", released / "new")
+    options = ("--max-iter 2 --batch-size 4 --net", released / "tiny.py", "--data", released / "new")
+    d2c("train", *options, "--weights", released / "finished", "--out", released / "child")
+    shutil.rmtree(released / "data")
+    tested = {file for file, part in sides_of(released / "new").items() if part == "test"}
+    assert d2c_json("evaluate", released / "child")["leaked"] == len(seen & tested) > 0
+
+
+def test_plain_caffe_resumes_a_released_snapshot_on_a_net_generated_today(released):
+    options = ("--max-iter 22 --batch-size 4 --window 10 --net", released / "tiny.py", "--data", released / "data")
+    d2c("make-prototxt", *options, "--out", released / "today")
+    state = SolverState.FromString((released / "plain/snapshots/net_iter_20.solverstate").read_bytes())
+    state.learned_net = str(released / "plain/snapshots/net_iter_20.caffemodel")
+    (released / "moved.solverstate").write_bytes(state.SerializeToString())
+    finish(
+        start("caffe", "train -solver", released / "today/solver.prototxt", "-snapshot", released / "moved.solverstate")
+    )
+    scores = d2c_json("evaluate", released / "today/snapshots")
+    assert (scores["iteration"], scores["leaked"]) == (22, 0)

@@ -7,8 +7,15 @@ from hypothesis import strategies as st
 from support import face
 
 from d2c.datasets.leaks import group_faces
-from d2c.datasets.protocols import make_splits
-from d2c.datasets.table import Dataset
+from d2c.datasets.protocols import Splitter
+from d2c.datasets.sides import Photo
+from d2c.datasets.table import PARTS, Dataset
+
+
+def make_splits(faces, protocol, lists=(), seed=0):
+    photos = [Photo(one.digest, 1) for one in faces]
+    return Splitter(faces, photos, np.arange(len(faces)), seed).make_splits(protocol, lists)
+
 
 links = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 200)), min_size=1, max_size=60)
 
@@ -35,8 +42,23 @@ def test_groups_are_the_connected_components(links):
 
     pairs = np.array(links)
     expected = connected_components((pairs[:, None] == pairs[None]).any(axis=2))[1]
-    groups = group_faces([face(subject=f"s{s}", digest=f"d{d}") for s, d in links])
+    groups = group_faces([face(subject=f"s{s}", digest=f"d{d}") for s, d in links], np.arange(len(links)))
     assert np.array_equal(groups[:, None] == groups, expected[:, None] == expected)
+
+
+@given(st.integers(100, 300), st.integers(1, 100), st.sampled_from(["holdout", "4fold"]), st.booleans(), st.randoms())
+def test_a_face_keeps_its_side_in_any_order_and_among_more_faces(count, added, protocol, has_subjects, random):
+    def sides(faces):
+        splits = make_splits(faces, protocol)
+        return {(s.name, part, faces[key].digest) for s in splits for part in PARTS for key in getattr(s, part)}
+
+    faces = [face(subject=f"s{n % 90}" if has_subjects else "", digest=f"d{n}") for n in range(count + added)]
+    assert sides(faces[:count]) < sides(random.sample(faces, len(faces)))
+
+
+def test_the_shares_are_those_of_the_protocol():
+    (split,) = make_splits([face(digest=f"d{n}") for n in range(20_000)], "holdout")
+    assert [len(getattr(split, part)) / 20_000 for part in PARTS] == pytest.approx([0.72, 0.08, 0.2], abs=0.01)
 
 
 def morph_roster(seed):

@@ -13,6 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("source", type=Path, metavar="SOURCE", help="a dataset's folder, a label table or a Caffe list file")
     add("--out", type=Path, default=Path("data/default"), metavar="DIR", help="default: %(default)s")
+    add("--replace", action="store_true", help="delete another dataset in --out; default: move it aside")
     add(
         "--dataset",
         metavar="KIND",
@@ -49,8 +50,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> None:
     from d2c.datasets.build import BuildSettings, build_dataset
     from d2c.datasets.records import TableOptions
-    from d2c.datasets.report import summary
-    from d2c.files import read_csv
+    from d2c.machine import keep_freed_memory
 
     lists = [path for path in (options.train_list, options.test_list) if path]
     if len(lists) == 1 or (lists and options.subsets):
@@ -67,7 +67,8 @@ def run(options: Namespace) -> None:
         landmarks=options.landmarks,
         table=TableOptions(columns, options.images, options.male),
         seed=options.seed,
+        replace=options.replace,
     )
+    keep_freed_memory()
     dataset = build_dataset(options.source, options.out, settings)
-    skipped = [(row["file"], row["reason"]) for row in read_csv(options.out / "skipped.csv")]
-    print(*summary(dataset, skipped), f"Wrote {options.out}; see {options.out / 'report.html'}", sep="\n")
+    print(*dataset.summary, f"Wrote {options.out}; see {options.out / 'report.html'}", sep="\n")

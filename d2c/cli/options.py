@@ -12,6 +12,7 @@ from d2c.spec.settings import parse_setting
 
 if TYPE_CHECKING:
     from d2c.engines import Engine
+    from d2c.serving.predictor import Predictor
 
 Number = TypeVar("Number", int, float)
 PROFILES = ("paper", "small")
@@ -43,7 +44,7 @@ def add_engine(parser: ArgumentParser, gpu: bool = True) -> None:
     where.add_argument("--cpu", dest="device", action="store_const", const=CPU, help="use no GPU")
 
 
-def announce(engine: "Engine") -> None:
+def announce(engine: "Engine | Predictor") -> None:
     """Every command that computes says what on. Standard output is kept for its results."""
     print(f"Using {engine.version()}", file=sys.stderr, flush=True)
 

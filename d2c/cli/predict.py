@@ -2,12 +2,14 @@
 
 import json
 import sys
+import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from d2c.cli.options import add_engine, add_landmarks
+from d2c.cli.options import add_engine, add_landmarks, announce
+from d2c.devices import CPU
 from d2c.errors import UserError
 
 if TYPE_CHECKING:
@@ -52,7 +54,15 @@ def run(options: Namespace) -> None:
     from d2c.serving.annotate import annotate
     from d2c.serving.predictor import NO_FACE, Predictor
 
-    with Predictor(options.model, options.landmarks, options.engine, options.device) as predictor:
+    on_cpu = options.device == CPU
+    with warnings.catch_warnings(record=True) as problems:
+        predictor = Predictor(
+            options.model, options.landmarks, options.engine, None if on_cpu else options.device, on_cpu
+        )
+    with predictor:
+        announce(predictor)
+        for problem in problems:
+            print(problem.message, file=sys.stderr)
         rows = list(tqdm(predictor.stream(options.photos, options.aligned), unit=" faces", delay=2, disable=None))
     if options.json:
         print(json.dumps([asdict(row) for row in rows], indent=1))

@@ -1,35 +1,38 @@
 """Source to dataset: labels, faces, LMDB, splits, pair lists and a report."""
 
 import hashlib
-import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from d2c import stored
 from d2c.caffe.schema import BlobProto
-from d2c.datasets.lists import describe_split, write_split
-from d2c.datasets.pack import JOURNAL, Cutter, pack_faces
+from d2c.datasets.leaks import group_copies
+from d2c.datasets.lists import write_split
+from d2c.datasets.pack import JOURNAL, Cutter, Outcome, file_stamp, pack_faces
 from d2c.datasets.pairs import falling_gaps, write_pairs
-from d2c.datasets.protocols import check_protocol, make_splits
+from d2c.datasets.protocols import Splitter, check_protocol
 from d2c.datasets.readers import read_source
-from d2c.datasets.readers.locate import Locator
-from d2c.datasets.readers.tables import list_lines
-from d2c.datasets.records import Source, TableOptions
-from d2c.datasets.report import write_report
+from d2c.datasets.readers.members import keep_listed
+from d2c.datasets.records import LEFT_OUT, Source, TableOptions
+from d2c.datasets.report import summary, write_report
+from d2c.datasets.sides import Photo, earlier_sides
 from d2c.datasets.staging import staged
 from d2c.datasets.synthetic import write_synthetic_source
-from d2c.datasets.table import PARTS, Dataset, Face, Split, write_faces
+from d2c.datasets.table import HASHES, PARTS, Dataset, Face, Split, write_faces
 from d2c.errors import UserError
 from d2c.faces.framing import D2C_TEMPLATE, SIZES, Framing, measure_template
-from d2c.faces.images import read_image
+from d2c.faces.hashing import as_array
+from d2c.faces.images import NOT_FOUND, read_image
 from d2c.faces.landmarks import find_landmark_model, point_count
-from d2c.files import write_csv, write_file, write_stored
+from d2c.files import write_csv, write_file
+from python_layers.common import Array
+from python_layers.face_store import label_checksum
 
-NOT_LISTED = "in none of the given lists"
-_NOT_FOUND = "file not found"
+Skipped = list[tuple[str, str]]  # file, reason
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,21 @@ class BuildSettings:
     table: TableOptions = field(default_factory=TableOptions)
     seed: int = 0
     synthetic: bool = False
+    replace: bool = False  # delete another dataset in the way, instead of moving it aside
+
+
+class BuiltDataset(Dataset):
+    summary: list[str]  # what the build found and did, in sentences
+
+
+@dataclass
+class _Faces:
+    """What came of packing a source, by key."""
+
+    faces: list[Face]
+    photos: list[Photo]
+    hashes: Array
+    failed: Skipped
 
 
 def _choose_protocol(source: Source, settings: BuildSettings) -> str:
@@ -56,31 +74,16 @@ def _choose_protocol(source: Source, settings: BuildSettings) -> str:
     return protocol
 
 
-def _keep_listed(source: Source, paths: Sequence[Path]) -> list[set[str]]:
-    """The files of each list. The source keeps only these, and lists the others as skipped."""
-    known = {record.file for record in source.records}
-    locator = Locator(source.root, known)
-    lists = [{locator.locate(file) for _, file, _ in list_lines(path)} for path in paths]
-    for path, files in zip(paths, lists, strict=True):
-        if len(files & known) <= len(files) / 2:
-            example = f", such as {min(files - known)}" if files else ""
-            raise UserError(f"{path}: the source lacks {len(files - known)} of its {len(files)} images{example}")
-    listed = set().union(*lists)
-    source.skipped += [(file, "listed, but not in the source") for file in sorted(listed - known)]
-    source.skipped += [(record.file, NOT_LISTED) for record in source.records if record.file not in listed]
-    source.records = [record for record in source.records if record.file in listed]
-    return lists
-
-
-def _refuse_mostly_unusable(source: Source, usable: int, reasons: list[tuple[str, str]], allowed: bool) -> None:
+def _refuse_mostly_unusable(source: Source, usable: int, failed: Skipped, allowed: bool) -> None:
+    reasons = [(file, reason) for file, reason in source.skipped if reason not in LEFT_OUT] + failed
     if usable and (allowed or usable >= len(reasons)):
         return
     if not reasons:
         raise UserError(f"{source.root} has no labelled image")
     reason, count = Counter(reason for _, reason in reasons).most_common(1)[0]
-    example = next(file for file, why in reasons if why == reason)
+    example = min(file for file, why in reasons if why == reason)
     advice = {
-        _NOT_FOUND: "Name the image folder with --images, or accept a partial download with --allow-missing.",
+        NOT_FOUND: "Name the image folder with --images, or accept a partial download with --allow-missing.",
         "no face found": "If the faces are already cut out, pass --aligned.",
     }.get(reason, "--allow-missing accepts the rest.")
     raise UserError(
@@ -113,93 +116,131 @@ def _measured(cutter: Cutter, faces: list[Face], settings: BuildSettings) -> Fra
         if settings.landmarks:
             raise
         return cutter.framing
-    sample = (read_image(cutter.root / face.file) for face in faces[:: len(faces) // 100 + 1])
+    sample = (read_image(cutter.root / face.file) for face in faces[:100])
     return replace(cutter.framing, template=measure_template(sample, landmarks))
 
 
-def _write_splits(folder: Path, faces: list[Face], splits: list[Split], fingerprint: str, size: int, seed: int) -> None:
-    descriptions = [describe_split(split, faces, fingerprint) for split in splits]
-    for split, description in zip(splits, descriptions, strict=True):
-        write_split(folder / "splits" / split.name, split, description)
-    default = splits[0]
-    ages = np.array([faces[key].age for key in default.train])
-    write_pairs(folder / "splits" / default.name / "pairs", default.train, ages, falling_gaps(ages), seed, fingerprint)
+def _sort_out(source: Source, outcomes: list[Outcome]) -> _Faces:
+    faces, photos, hashes, failed = [], [], [], []
+    for record, packed in zip(source.records, outcomes, strict=True):
+        if isinstance(packed, str):
+            failed.append((record.file, packed))
+            continue
+        labels = (record.file, record.age, record.gender, record.subject, record.race, record.part)
+        faces.append(Face(*labels, packed.digest, packed.blue, packed.green, packed.red))
+        photos.append(Photo(packed.photo_digest, packed.photo_size))
+        hashes.append(packed.photo_hash)
+    return _Faces(faces, photos, as_array(bytes.fromhex("".join(hashes))), sorted(failed))
+
+
+def _sides_to_keep(earlier: Dataset | None, packed: _Faces, protocol: str, seed: int) -> dict[str, Array]:
+    """Another protocol or seed asks for a new draw, and a damaged dataset is built again for that reason."""
+    if earlier is None or (earlier.metadata["protocol"], earlier.metadata["seed"]) != (protocol, seed):
+        return {}
+    try:
+        return earlier_sides(earlier, packed.faces, packed.hashes)
+    except (UserError, OSError):
+        return {}
+
+
+def _overlap(split: Split, faces: list[Face], copies: Array) -> dict[str, int]:
+    """How many test faces have their photo, and their subject, on the training side."""
+    seen = np.concatenate([split.train, split.validation])
+    subjects = {faces[key].subject for key in seen} - {""}
+    return {
+        "test_images_seen": int(np.isin(copies[split.test], copies[seen]).sum()),
+        "test_subjects_seen": sum(faces[key].subject in subjects for key in split.test),
+    }
+
+
+def _write_splits(dataset: Dataset, splits: list[Split], copies: Array) -> None:
+    for split in splits:
+        write_split(dataset.split_folder(split.name), split, dataset, _overlap(split, dataset.faces, copies))
+    keys, ages = splits[0].train, dataset.ages[splits[0].train]
+    seed, size = dataset.metadata["seed"], dataset.metadata["framing"]["size"]
+    write_pairs(dataset.split_folder() / "pairs", keys, ages, falling_gaps(ages), seed, dataset.fingerprint)
     # For nets that read the LMDB through Caffe's own Data layer.
-    mean = np.repeat(np.array(descriptions[0]["mean"], "<f4"), size * size)
+    mean = np.repeat(np.array(dataset.split_metadata()["mean"], "<f4"), size * size)
     blob = BlobProto(num=1, channels=3, height=size, width=size, data=mean.tobytes())
-    write_file(folder / "mean.binaryproto", blob.SerializeToString())
+    write_file(dataset.folder / "mean.binaryproto", blob.SerializeToString())
 
 
 def _fingerprint(faces: list[Face], splits: list[Split]) -> str:
-    digest = hashlib.sha256("".join(f"{face.digest}{face.age}{face.gender}" for face in faces).encode())
+    labels = "\n".join(f"{face.digest},{face.age},{face.gender},{face.race},{face.subject}" for face in faces)
+    digest = hashlib.sha256(labels.encode(errors="replace"))
     for split in splits:
         for part in PARTS:
             digest.update(f"{split.name}{part}".encode() + getattr(split, part).astype("<i8").tobytes())
     return digest.hexdigest()[:16]
 
 
-def build_dataset(path: Path, out: Path, settings: BuildSettings) -> Dataset:
+def _name(source: Source, path: Path) -> str:
+    return path.resolve().stem[:60] if source.kind in ("table", "list", "folders") else source.kind
+
+
+def source_digest(source: Source) -> str:
+    """Changes when a label does, or when a photo comes, goes or changes its size. No photo is read."""
+    rows = [(astuple(record), (file_stamp(source.root, record.file) or [None])[0]) for record in source.records]
+    return hashlib.sha256(ascii(sorted(rows)).encode()).hexdigest()[:16]
+
+
+def build_dataset(path: Path, out: Path, settings: BuildSettings) -> BuiltDataset:
     source = read_source(path, settings.kind, settings.table)
     protocol = _choose_protocol(source, settings)
-    lists = _keep_listed(source, settings.lists) if settings.lists else []
+    lists = keep_listed(source, settings.lists, settings.table)
     # Absent files and foreign names are known at once; say so before hours of face detection.
-    problems = [(file, reason) for file, reason in source.skipped if reason not in (NOT_LISTED, "no label")]
-    absent = [(r.file, _NOT_FOUND) for r in source.records if not os.path.exists(os.path.join(source.root, r.file))]
-    _refuse_mostly_unusable(source, len(source.records) - len(absent), problems + absent, settings.allow_missing)
+    absent = [(record.file, NOT_FOUND) for record in source.records if not file_stamp(source.root, record.file)]
+    _refuse_mostly_unusable(source, len(source.records) - len(absent), absent, settings.allow_missing)
     cutter = _choose_cutter(source, settings)
+    # Caffe's own Data layer never shuffles, and most sources are in order of age or subject.
+    source.records.sort(key=lambda record: hashlib.sha256(record.file.encode(errors="replace")).digest())
 
-    with staged(out) as folder:
-        faces, failed = [], []
-        for record, outcome in zip(source.records, pack_faces(folder, cutter, source.records), strict=True):
-            if isinstance(outcome, str):
-                failed.append((record.file, outcome))
-            else:
-                faces.append(
-                    Face(
-                        record.file,
-                        record.age,
-                        record.gender,
-                        record.subject,
-                        record.race,
-                        record.part,
-                        *outcome,
-                    )
-                )
-        _refuse_mostly_unusable(source, len(faces), problems + failed, settings.allow_missing)
-        keys = [np.array([key for key, face in enumerate(faces) if face.file in files], int) for files in lists]
-        splits = make_splits(faces, protocol, keys, settings.seed)
-        fingerprint = _fingerprint(faces, splits)
-        skipped = source.skipped + failed
-        write_faces(folder, faces)
-        write_csv(folder / "skipped.csv", ["file", "reason"], skipped)
-        _write_splits(folder, faces, splits, fingerprint, cutter.framing.size, settings.seed)
-        description = {
+    with staged(out, settings.replace) as stage:
+        folder = stage.building
+        packed = _sort_out(source, pack_faces(folder, cutter, source.records))
+        faces = packed.faces
+        _refuse_mostly_unusable(source, len(faces), packed.failed, settings.allow_missing)
+        copies = group_copies(packed.hashes)
+        earlier = _sides_to_keep(stage.earlier, packed, protocol, settings.seed)
+        keys = [np.flatnonzero([face.file in files for face in faces]) for files in lists]
+        splits = Splitter(faces, packed.photos, copies, settings.seed, earlier).make_splits(protocol, keys)
+        ages = [face.age for face in faces]
+        metadata = {
             "name": "synthetic faces" if settings.synthetic else _name(source, path),
             "kind": source.kind,
             "synthetic": settings.synthetic,
             "profile": settings.profile,
             "framing": asdict(_measured(cutter, faces, settings)),
             "count": len(faces),
-            "youngest": min(face.age for face in faces),
-            "oldest": max(face.age for face in faces),
+            "youngest": min(ages),
+            "oldest": max(ages),
             "protocol": protocol,
+            "seed": settings.seed,
             "default_split": splits[0].name,
             "splits": [split.name for split in splits],
             "cleaning": source.cleaning,
-            "fingerprint": fingerprint,
+            "hashed": "photos",
+            "label_checksum": label_checksum(ages, [face.gender for face in faces]),
+            "fingerprint": _fingerprint(faces, splits),
         }
-        write_stored(folder / "dataset.json", description)
-        built = Dataset(folder)
-        built.faces = faces
-        write_report(built, cutter, skipped)
+        skipped = source.skipped + packed.failed
+        write_faces(folder, faces)
+        write_file(folder / HASHES, packed.hashes.tobytes())
+        write_csv(folder / "skipped.csv", ["file", "reason"], skipped)
+        stored.write("dataset", folder / "dataset.json", metadata)
+        dataset = BuiltDataset(folder)
+        dataset.faces = faces
+        _write_splits(dataset, splits, copies)
+        dataset.summary = summary(dataset, source.notes, skipped, copies)
+        write_report(dataset, dataset.summary, cutter, skipped, copies)
         (folder / JOURNAL).unlink()
-    dataset = Dataset(out)
-    dataset.faces = faces
+    dataset.folder = out
+    if stage.moved_aside:
+        dataset.summary.append(
+            f"{out} held another dataset, which is now in {stage.moved_aside}. Its runs find it there; "
+            "delete it if you have none (--replace does)."
+        )
     return dataset
-
-
-def _name(source: Source, path: Path) -> str:
-    return path.resolve().stem[:60] if source.kind in ("table", "list", "folders") else source.kind
 
 
 def build_synthetic(folder: Path, count: int, profile: str = "small") -> Path:

@@ -1,46 +1,60 @@
 """Which faces must stay together, and which test faces the training side has seen."""
 
+import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from d2c.datasets.table import Face
+from d2c.datasets.table import Dataset, Face
+from d2c.faces.hashing import copy_pairs
 from python_layers.common import Array
+from python_layers.lineage import SEEN_FACE
 
 
-def group_faces(faces: Sequence[Face]) -> Array:
-    """A group number per face. Faces are linked by a shared subject or by identical pixels."""
-    parent = list(range(len(faces)))
+def _components(count: int, pairs: Array) -> Array:
+    from scipy.sparse import coo_matrix
+    from scipy.sparse.csgraph import connected_components
 
-    def root(key: int) -> int:
-        while parent[key] != key:
-            parent[key] = key = parent[parent[key]]
-        return key
-
-    first: dict[tuple[str, str], int] = {}
-    for key, face in enumerate(faces):
-        for link in (("image", face.digest), ("subject", face.subject)):
-            if link[1]:
-                parent[root(key)] = root(first.setdefault(link, key))
-    return np.unique([root(key) for key in range(len(faces))], return_inverse=True)[1]
+    graph = coo_matrix((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
+    labels: Array = connected_components(graph, directed=False)[1]
+    return labels
 
 
-def find_leaks(seen: Iterable[Face], test: Sequence[Face]) -> tuple[Array, Array]:
-    """Per test face: whether `seen` has its pixels, and whether it has its subject."""
-    digests, subjects = set(), set()
-    for face in seen:
-        digests.add(face.digest)
-        subjects.add(face.subject)
-    subjects.discard("")
-    return (
-        np.array([face.digest in digests for face in test], bool),
-        np.array([face.subject in subjects for face in test], bool),
-    )
+def _equal_pairs(values: Sequence[str]) -> Array:
+    """Links each position to the first with its value. Blanks link nothing."""
+    first: dict[str, int] = {}
+    pairs = [(key, first.setdefault(value, key)) for key, value in enumerate(values) if value]
+    return np.array(pairs, int).reshape(-1, 2)
 
 
-def identical_groups(faces: Sequence[Face]) -> list[list[Face]]:
-    by_digest = defaultdict(list)
-    for face in faces:
-        by_digest[face.digest].append(face)
-    return [group for group in by_digest.values() if len(group) > 1]
+def group_copies(hashes: Array) -> Array:
+    """A number for each face, shared by the copies of one photo."""
+    return _components(len(hashes), copy_pairs(hashes))
+
+
+def group_faces(faces: Sequence[Face], copies: Array) -> Array:
+    """A number for each face, shared by all that a subject, a photo or identical pixels link."""
+    links = ([face.subject for face in faces], [face.digest for face in faces], list(map(str, copies.tolist())))
+    return _components(len(faces), np.concatenate([_equal_pairs(values) for values in links]))
+
+
+def copied_photos(faces: Sequence[Face], copies: Array) -> list[list[Face]]:
+    """The faces of each photo that is there more than once."""
+    groups = defaultdict(list)
+    for key in np.flatnonzero(np.bincount(copies)[copies] > 1).tolist():
+        groups[copies[key]].append(faces[key])
+    return list(groups.values())
+
+
+def subject_codes(faces: Sequence[Face]) -> Array:
+    """Subject ids as numbers, so that a model holds no names. No subject is 0."""
+    return np.array([zlib.crc32(face.subject.casefold().encode(errors="replace")) for face in faces], np.uint32)
+
+
+def seen_records(dataset: Dataset, train: Array, validation: Array) -> Array:
+    """What a model keeps of the faces that it was trained and chosen on."""
+    keys = np.concatenate([train, validation])
+    records = np.zeros(len(keys), SEEN_FACE)
+    records["hash"], records["subject"] = dataset.hashes[keys], subject_codes([dataset.faces[key] for key in keys])
+    return records

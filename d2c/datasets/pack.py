@@ -5,20 +5,21 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import lmdb
 from tqdm import tqdm
 
+from d2c import stored
 from d2c.caffe.schema import Datum
 from d2c.datasets.records import Record
 from d2c.datasets.staging import start_afresh
 from d2c.errors import UserError
 from d2c.faces.detect import RIVAL_WIDTH, find_faces
 from d2c.faces.framing import Framing, cut_face, whole_image
-from d2c.faces.images import UnusableImageError, read_image
-from d2c.machine import keep_freed_memory
+from d2c.faces.hashing import perceptual_hash
+from d2c.faces.images import UnusableImageError, decode_image, read_file
 from d2c.parallel import map_images
 from python_layers.common import Array
 from python_layers.face_store import record_key
@@ -26,7 +27,25 @@ from python_layers.face_store import record_key
 JOURNAL = "journal"
 _BYTES_PER_COMMIT = 32_000_000
 _RECORDS_PER_COMMIT = 2048
-Outcome = str | list[Any]  # why a record was skipped, or its digest and mean blue, green and red
+
+
+class Packed(NamedTuple):
+    """What packing learns of a face and its photo."""
+
+    digest: str
+    blue: float
+    green: float
+    red: float
+    photo_digest: str
+    photo_size: int
+    photo_hash: str
+
+
+Outcome = Packed | str  # or why the record was skipped
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:20]
 
 
 @dataclass(frozen=True)
@@ -37,8 +56,7 @@ class Cutter:
     aligned: bool
     keep_faceless: bool
 
-    def face(self, file: str) -> Array:
-        photo = read_image(os.path.join(self.root, file))
+    def face(self, photo: Array) -> Array:
         if self.aligned:
             return whole_image(photo, self.framing.size)
         found = find_faces(photo, retry=not self.keep_faceless)
@@ -50,27 +68,34 @@ class Cutter:
             raise UnusableImageError("several faces of like size")
         return cut_face(photo, found[0], self.framing, self.landmarks)
 
-    def __call__(self, record: Record) -> tuple[Outcome, bytes]:
+    def __call__(self, labelled: tuple[str, int]) -> tuple[Outcome, bytes]:
+        """From a file and its age to the face's Datum."""
+        file, age = labelled
         try:
-            face = self.face(record.file)
+            content = read_file(os.path.join(self.root, file))
+            photo = decode_image(content)
+            face = self.face(photo)
         except UnusableImageError as reason:
             return str(reason), b""
         pixels, side = face.tobytes(), self.framing.size
-        outcome = [hashlib.sha256(pixels).hexdigest()[:20], *(round(cv2.mean(plane)[0], 3) for plane in face)]
-        return outcome, Datum(channels=3, height=side, width=side, data=pixels, label=record.age).SerializeToString()
+        blue, green, red = (round(cv2.mean(plane)[0], 3) for plane in face)
+        packed = Packed(_digest(pixels), blue, green, red, _digest(content), len(content), perceptual_hash(photo).hex())
+        return packed, Datum(channels=3, height=side, width=side, data=pixels, label=age).SerializeToString()
+
+
+def file_stamp(root: Path, file: str) -> tuple[int, int] | None:
+    """A photo's size and time, or None if it is absent."""
+    try:
+        status = os.stat(os.path.join(root, file))
+    except (OSError, ValueError):
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 def _plan(cutter: Cutter, records: list[Record]) -> str:
     """Changes whenever a half-finished build would no longer give the same faces."""
-    digest = hashlib.sha256(repr(cutter).encode(errors="replace"))
-    for record in records:
-        try:
-            status = os.stat(os.path.join(cutter.root, record.file))
-            stamp = (status.st_size, status.st_mtime_ns)
-        except (OSError, ValueError):
-            stamp = (0, 0)
-        digest.update(repr((record.file, record.age, stamp)).encode())
-    return digest.hexdigest()
+    photos = [(record.file, record.age, file_stamp(cutter.root, record.file)) for record in records]
+    return _digest(ascii((stored.VERSIONS["dataset"], cutter, photos)).encode())
 
 
 def _resume(folder: Path, plan: str) -> list[Outcome]:
@@ -80,7 +105,8 @@ def _resume(folder: Path, plan: str) -> list[Outcome]:
         start_afresh(folder)
         lines = [plan]
     journal.write_text("".join(f"{line}\n" for line in lines))
-    return [outcome for line in lines[1:] for outcome in json.loads(line)]
+    outcomes = (outcome for line in lines[1:] for outcome in json.loads(line))
+    return [outcome if isinstance(outcome, str) else Packed(*outcome) for outcome in outcomes]
 
 
 def _commit(environment: Any, items: list[tuple[bytes, bytes]]) -> None:
@@ -95,16 +121,17 @@ def _commit(environment: Any, items: list[tuple[bytes, bytes]]) -> None:
 
 def pack_faces(folder: Path, cutter: Cutter, records: list[Record]) -> list[Outcome]:
     """An outcome per record. The faces kept get the keys 0, 1, 2 and so on."""
-    keep_freed_memory()
     outcomes = _resume(folder, _plan(cutter, records))
     key = sum(not isinstance(outcome, str) for outcome in outcomes)
     per_commit = min(_BYTES_PER_COMMIT // (3 * cutter.framing.size**2), _RECORDS_PER_COMMIT)
     progress = tqdm(desc="faces", total=len(records), initial=len(outcomes), unit="img", disable=None)
     items: list[tuple[bytes, bytes]] = []
     journalled = len(outcomes)
+    waiting = [(record.file, record.age) for record in records[journalled:]]
     try:
-        with lmdb.open(str(folder / "lmdb"), map_size=2**26) as environment, progress:
-            for outcome, datum in map_images(cutter, records[len(outcomes) :], not cutter.aligned, cutter.framing.size):
+        # The build is the only writer, and some cluster file systems have no locks.
+        with lmdb.open(str(folder / "lmdb"), map_size=2**26, lock=False) as environment, progress:
+            for outcome, datum in map_images(cutter, waiting, not cutter.aligned, cutter.framing.size):
                 outcomes.append(outcome)
                 if datum:
                     items.append((record_key(key), datum))
@@ -116,5 +143,6 @@ def pack_faces(folder: Path, cutter: Cutter, records: list[Record]) -> list[Outc
                     items, journalled = [], len(outcomes)
                 progress.update()
     except lmdb.Error as error:
-        raise UserError(f"could not write {folder / 'lmdb'} ({error}). Free some space and run this again.") from error
+        raise UserError(f"could not write {folder / 'lmdb'} ({error}). Mend that, and this command resumes.") from error
+    (folder / "lmdb" / "lock.mdb").touch()
     return outcomes

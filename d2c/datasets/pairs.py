@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from d2c import stored
 from d2c.errors import UserError
-from d2c.files import write_file, write_stored
+from d2c.files import write_file
 from python_layers.batches import stage_path
 from python_layers.common import Array
 
@@ -81,4 +82,4 @@ def write_pairs(folder: Path, keys: Array, ages: Array, gaps: Sequence[int], see
     while (left := Path(stage_path(str(folder), stale))).exists():
         left.unlink()
         stale += 1
-    write_stored(folder / "pairs.json", {"gaps": list(gaps), "seed": seed, "fingerprint": fingerprint})
+    stored.write("lists", folder / "pairs.json", {"gaps": list(gaps), "seed": seed, "fingerprint": fingerprint})

@@ -1,13 +1,14 @@
 """The ways to split faces into training, validation and test keys."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from d2c.datasets.leaks import group_faces
 from d2c.datasets.morph import regenerate_subsets
-from d2c.datasets.table import Face, Split
+from d2c.datasets.sides import Photo, draw_lots, group_names
+from d2c.datasets.table import PARTS, Face, Split
 from d2c.errors import UserError
 from python_layers.common import Array
 
@@ -22,31 +23,55 @@ def check_protocol(name: str) -> None:
 
 
 class Splitter:
-    """Draws only whole groups, so that no subject and no image lands on two sides."""
+    """Each group of linked faces draws its own lots, so it is never divided and other faces do not move it."""
 
-    def __init__(self, faces: Sequence[Face], seed: int) -> None:
-        self.faces = faces
-        self.groups = group_faces(faces)
-        self.random = np.random.default_rng(seed)
+    def __init__(
+        self,
+        faces: Sequence[Face],
+        photos: Sequence[Photo],
+        copies: Array,
+        seed: int = 0,
+        earlier: Mapping[str, Array] | None = None,
+    ) -> None:
+        """`earlier` has the sides that faces had before the set grew, which outrank their lots."""
+        self.faces, self.seed, self.earlier = faces, seed, earlier or {}
         self.keys = np.arange(len(faces))
+        groups = group_faces(faces, copies)
+        # Numbered by name, the groups do not depend on the order of the faces.
+        names, numbers = np.unique(np.array(group_names(faces, photos, groups), object), return_inverse=True)
+        self.groups = numbers[groups]
+        self.test_lots, self.validation_lots = draw_lots(names.tolist(), seed)
         unknown = sum(not face.subject for face in faces)
         self.how = "by subject" if not unknown else "without subject ids, so a person may be on both sides"
         if 0 < unknown < len(faces):
             self.how = f"by subject, but {unknown} faces have no subject id"
 
-    def _draw(self, keys: Array, count: float) -> Array:
-        """Whole groups among `keys` with about `count` faces: at least one group, never all."""
-        groups, sizes = np.unique(self.groups[keys], return_counts=True)
-        order = self.random.permutation(len(groups))
-        taken = np.abs(np.cumsum(sizes[order]) - count).argmin() + 1 if len(groups) else 0
-        chosen: Array = keys[np.isin(self.groups[keys], groups[order[: min(taken, len(groups) - 1)]])]
+    def _earlier_groups(self, split: str, part: str) -> Array:
+        if split not in self.earlier:
+            return self.groups[:0]
+        groups: Array = self.groups[self.earlier[split] == PARTS.index(part)]
+        return groups
+
+    def _draw(self, keys: Array, lots: Array, share: float) -> Array:
+        """Those of `keys` whose group's lot is below `share`: at least one group, and never all."""
+        groups = np.unique(self.groups[keys])
+        ranked = groups[np.argsort(lots[groups], kind="stable")]
+        count = min(max(1, int((lots[groups] < share).sum())), len(groups) - 1)
+        chosen: Array = keys[np.isin(self.groups[keys], ranked[:count])]
         return chosen
+
+    def _hold_out_validation(self, name: str, train: Array, test: Array) -> Array:
+        # A lot moved by 1 keeps its group in or out, whatever the share.
+        lots = self.validation_lots.copy()
+        lots[self._earlier_groups(name, "validation")] -= 1
+        lots[self._earlier_groups(name, "train")] += 2
+        # Given lists may overlap. What validation chooses must not rest on copies of test faces.
+        clean = train[~np.isin(self.groups[train], self.groups[test])]
+        return self._draw(clean if len(clean) else train, lots, _VALIDATION_SHARE)
 
     def split(self, name: str, description: str, train: Array, test: Array, validation: Array | None = None) -> Split:
         if validation is None or not len(validation):
-            # Given lists may overlap. What validation chooses must not rest on copies of test faces.
-            clean = train[~np.isin(self.groups[train], self.groups[test])]
-            validation = self._draw(clean if len(clean) else train, _VALIDATION_SHARE * len(train))
+            validation = self._hold_out_validation(name, train, test)
             train = np.setdiff1d(train, validation)
         if len(train) < 2 or not len(test):
             raise UserError(
@@ -59,23 +84,25 @@ class Splitter:
         return self.split(name, description, np.setdiff1d(self.keys, test), test)
 
     def holdout(self) -> list[Split]:
-        test = self._draw(self.keys, _TEST_SHARE * len(self.keys))
-        return [self._leave_out("holdout", f"80/20, drawn {self.how}", test)]
+        lots = self.test_lots.copy()
+        lots[self._earlier_groups("holdout", "test")] -= 1
+        # Where a new face links two earlier sides, the test face gives way: older models have seen its group.
+        for part in ("train", "validation"):
+            lots[self._earlier_groups("holdout", part)] += 2
+        return [self._leave_out("holdout", f"80/20, drawn {self.how}", self._draw(self.keys, lots, _TEST_SHARE))]
 
     def folds(self, count: int) -> list[Split]:
-        sizes = np.bincount(self.groups)
-        order = self.random.permutation(len(sizes))
-        fold_of, filled = np.zeros(len(sizes), int), [0] * count
-        for group in order[np.argsort(-sizes[order], kind="stable")]:
-            fold_of[group] = fold = filled.index(min(filled))
-            filled[fold] += sizes[group]
+        fold_of = (self.test_lots * count).astype(int)
+        for fold in range(count):
+            fold_of[self._earlier_groups(f"fold{fold + 1}", "test")] = fold
+        # Among very few groups, the lots can leave a fold empty.
+        for fold in np.setdiff1d(np.arange(count), fold_of):
+            fullest = np.flatnonzero(fold_of == np.bincount(fold_of).argmax())
+            fold_of[fullest[self.test_lots[fullest].argmin()]] = fold
+        tests = [self.keys[fold_of[self.groups] == fold] for fold in range(count)]
         return [
-            self._leave_out(
-                f"fold{n + 1}",
-                f"fold {n + 1} of {count}, drawn {self.how}",
-                self.keys[fold_of[self.groups] == n],
-            )
-            for n in range(count)
+            self._leave_out(f"fold{number}", f"fold {number} of {count}, drawn {self.how}", test)
+            for number, test in enumerate(tests, 1)
         ]
 
     def leave_one_person_out(self) -> list[Split]:
@@ -83,23 +110,19 @@ class Splitter:
             raise UserError("leave-one-person-out needs a subject id for every face")
         tests = [self.keys[self.groups == group] for group in range(self.groups.max() + 1)]
         return [
-            self._leave_out(f"person{n}", f"leaves out subject {self.faces[test[0]].subject}", test)
-            for n, test in enumerate(tests, 1)
+            self._leave_out(f"person{number}", f"leaves out subject {self.faces[test[0]].subject}", test)
+            for number, test in enumerate(tests, 1)
         ]
 
-    def morph(self, lists: Sequence[Array] | None = None) -> list[Split]:
+    def morph(self, lists: Sequence[Array]) -> list[Split]:
         how = "the given lists"
-        if lists is None:
-            subset, how = regenerate_subsets(self.faces, self.groups, self.random)
-            lists = [self.keys[subset == n] for n in range(3)]
+        if not lists:
+            subset, how = regenerate_subsets(self.faces, self.groups, np.random.default_rng(self.seed))
+            lists = [self.keys[subset == number] for number in range(3)]
+        s1, s2, s3 = lists
         return [
-            self.split(
-                f"s{n + 1}",
-                f"S{n + 1} against S{2 - n}+S3, {how}",
-                lists[n],
-                np.union1d(lists[1 - n], lists[2]),
-            )
-            for n in (0, 1)
+            self.split("s1", f"S1 against S2+S3, {how}", s1, np.union1d(s2, s3)),
+            self.split("s2", f"S2 against S1+S3, {how}", s2, np.union1d(s1, s3)),
         ]
 
     def from_source(self, name: str) -> list[Split]:
@@ -108,25 +131,23 @@ class Splitter:
         folds = sorted({str(part) for part in parts if part.startswith("fold")}, key=lambda part: int(part[4:]))
         if folds:
             return [self._leave_out(fold, f"{fold} as given", self.keys[parts == fold]) for fold in folds]
-        train, validation, test = (self.keys[parts == part] for part in ("train", "validation", "test"))
+        train, validation, test = (self.keys[parts == part] for part in PARTS)
         if not len(train) or not len(test):
             needs = "imdb.mat and wiki.mat" if name == "imdb-wiki" else "lists, or a split column with train and test"
             raise UserError(f"protocol {name} needs {needs}")
         description = "train on IMDB, test on WIKI" if name == "imdb-wiki" else "the source's own split"
         return [self.split(name, description, train, test, validation)]
 
-
-def make_splits(faces: Sequence[Face], protocol: str, lists: Sequence[Array] = (), seed: int = 0) -> list[Split]:
-    """`lists` are the user's: training and test keys, or MORPH II's S1, S2 and S3."""
-    splitter = Splitter(faces, seed)
-    if protocol == "morph":
-        return splitter.morph(lists or None)
-    if lists:
-        return [splitter.split("given", "the given lists", lists[0], lists[1])]
-    if protocol == "holdout":
-        return splitter.holdout()
-    if protocol == "lopo":
-        return splitter.leave_one_person_out()
-    if protocol.endswith("fold"):
-        return splitter.folds(int(protocol.removesuffix("fold")))
-    return splitter.from_source(protocol)
+    def make_splits(self, protocol: str, lists: Sequence[Array] = ()) -> list[Split]:
+        """`lists` are the user's: training and test keys, or MORPH II's S1, S2 and S3."""
+        if protocol == "morph":
+            return self.morph(lists)
+        if lists:
+            return [self.split("given", "the given lists", lists[0], lists[1])]
+        if protocol == "holdout":
+            return self.holdout()
+        if protocol == "lopo":
+            return self.leave_one_person_out()
+        if protocol.endswith("fold"):
+            return self.folds(int(protocol.removesuffix("fold")))
+        return self.from_source(protocol)

@@ -14,6 +14,8 @@ _GENDER_WORDS = {
     **dict.fromkeys(("female", "f", "woman", "w"), FEMALE),
 }
 BLANKS = ("", "na", "n/a", "nan", "none", "null", "-", "?", "unknown")
+NO_LABEL, NOT_LISTED = "no label", "in none of the given lists"
+LEFT_OUT = (NO_LABEL, NOT_LISTED)  # reasons to skip a file that are no sign of a fault
 
 
 @dataclass(slots=True)
@@ -32,6 +34,7 @@ class Source:
     root: Path
     records: list[Record] = field(default_factory=list)
     skipped: list[tuple[str, str]] = field(default_factory=list)  # file, reason
+    notes: list[str] = field(default_factory=list)  # how the labels were read, for the summary
     cleaning: dict[str, int] = field(default_factory=dict)  # rows that each published rule removed
     aligned: bool = False  # the images are faces already cut out
     template: tuple[tuple[float, float], ...] | None = None

@@ -1,36 +1,43 @@
 """What a build found: a summary for the terminal, and report.html beside the dataset."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from d2c.datasets.leaks import identical_groups
+from d2c.datasets.leaks import copied_photos
 from d2c.datasets.pack import Cutter
-from d2c.datasets.table import PARTS, Dataset
-from d2c.faces.images import read_image, resize
+from d2c.datasets.table import PARTS, Dataset, Face
+from d2c.faces.images import encode_jpeg, read_image, resize
 from d2c.files import write_file
-from d2c.pages import face_uri, image_uri, render
-from python_layers.common import read_stored
+from d2c.pages import data_uri, render
+from python_layers.common import Array
 
-_SHEET_FACES = 12
+_SAMPLES = 12
+_SAMPLE_HEIGHT = 128
 _SPLITS_PRINTED = 6
 
 
-def summary(dataset: Dataset, skipped: Sequence[tuple[str, str]]) -> list[str]:
-    about = dataset.description
-    size = about["framing"]["size"]
+def _conflicting(groups: list[list[Face]]) -> list[list[Face]]:
+    return [group for group in groups if len({face.age for face in group}) > 1]
+
+
+def summary(dataset: Dataset, notes: Sequence[str], skipped: Sequence[tuple[str, str]], copies: Array) -> list[str]:
+    metadata, framing = dataset.metadata, dataset.metadata["framing"]
     lines = [
-        f"{about['name']}: {about['count']:,} faces aged {dataset.youngest}-{dataset.oldest}, "
-        f"{size}x{size} ({dataset.profile} profile)"
+        f"{metadata['name']}: {metadata['count']:,} faces aged {dataset.youngest}-{dataset.oldest}, "
+        f"{framing['size']}x{framing['size']} ({dataset.profile} profile)",
+        *notes,
     ]
-    lines += [f"cleaning removed {count:,}: {rule}" for rule, count in about["cleaning"].items()]
+    lines += [f"cleaning removed {count:,}: {rule}" for rule, count in metadata["cleaning"].items()]
     lines += [f"skipped {count:,}: {why}" for why, count in Counter(why for _, why in skipped).most_common()]
-    if groups := identical_groups(dataset.faces):
-        conflicts = sum(len({face.age for face in group}) > 1 for group in groups)
-        lines.append(f"{len(groups):,} groups of identical images, {conflicts:,} of them with conflicting ages")
-    for name in about["splits"][:_SPLITS_PRINTED]:
-        split = read_stored(dataset.split_folder(name), "split.json")
+    if groups := copied_photos(dataset.faces, copies):
+        conflicts = len(_conflicting(groups))
+        lines.append(f"{len(groups):,} photos are there more than once, {conflicts:,} of them with conflicting ages")
+    for name in metadata["splits"][:_SPLITS_PRINTED]:
+        split = dataset.split_metadata(name)
         counts = ", ".join(f"{count:,} {part}" for part, count in split["counts"].items())
         lines.append(f"split {name} ({split['description']}): {counts}")
         if split["test_images_seen"] or split["test_subjects_seen"]:
@@ -38,35 +45,64 @@ def summary(dataset: Dataset, skipped: Sequence[tuple[str, str]]) -> list[str]:
                 f"split {name} leaks: the training side has a copy of {split['test_images_seen']:,} test images "
                 f"and the subject of {split['test_subjects_seen']:,}"
             )
-    if len(about["splits"]) > _SPLITS_PRINTED:
-        lines.append(f"and further splits, up to {about['splits'][-1]}")
-    if about["framing"]["crop"] == "aligned" and not about["framing"]["template"] and not about["synthetic"]:
+    if len(metadata["splits"]) > _SPLITS_PRINTED:
+        lines.append(f"and further splits, up to {metadata['splits'][-1]}")
+    if framing["crop"] == "aligned" and not framing["template"] and not metadata["synthetic"]:
         lines.append("eye positions unknown: models will take only faces cut the same way (predict --aligned)")
     return lines
 
 
-def write_report(dataset: Dataset, cutter: Cutter, skipped: Sequence[tuple[str, str]]) -> None:
-    sheet = []
-    for face in dataset.faces[:: max(1, len(dataset.faces) // _SHEET_FACES)][:_SHEET_FACES]:
+@dataclass(frozen=True)
+class Histogram:
+    caption: str
+    counts: list[int]  # for each year from the first of `age_ticks` to the last
+    age_ticks: range
+    count_ticks: range
+
+
+def _ticks(least: int, most: int) -> range:
+    """At most seven round numbers that span both."""
+    steps = (factor * 10**power for power in range(9) for factor in (1, 2, 5))
+    step = next(step for step in steps if 5 * step >= most - least)
+    return range(least // step * step, math.ceil(most / step) * step + 1, step)
+
+
+def _histogram(dataset: Dataset, part: str, keys: Array) -> Histogram:
+    ages, age_ticks = dataset.ages[keys], _ticks(dataset.youngest, dataset.oldest + 1)
+    counts = np.bincount(ages, minlength=age_ticks[-1])[age_ticks[0] :].tolist()
+    caption = f"{part}: {len(ages):,} faces"
+    if len(ages):
+        caption += f", ages {ages.min()} to {ages.max()}"
+    return Histogram(caption, counts, age_ticks, _ticks(0, max(1, *counts)))
+
+
+def _write_samples(dataset: Dataset, cutter: Cutter) -> list[tuple[Face, str, str]]:
+    """A few photos, each with the face that was cut from it."""
+    samples = []
+    for number, face in enumerate(dataset.faces[:_SAMPLES]):
         photo = read_image(cutter.root / face.file)
-        before = resize(photo, max(1, 128 * photo.shape[1] // photo.shape[0]), 128)
-        sheet.append((face, image_uri(before), face_uri(cutter.face(face.file))))
+        before = encode_jpeg(resize(photo, max(1, _SAMPLE_HEIGHT * photo.shape[1] // photo.shape[0]), _SAMPLE_HEIGHT))
+        after = encode_jpeg(cutter.face(photo).transpose(1, 2, 0))
+        write_file(dataset.folder / "samples" / f"{number}_before.jpg", before)
+        write_file(dataset.folder / "samples" / f"{number}_after.jpg", after)
+        samples.append((face, data_uri(before, "jpeg"), data_uri(after, "jpeg")))
+    return samples
+
+
+def write_report(
+    dataset: Dataset, lines: Sequence[str], cutter: Cutter, skipped: Sequence[tuple[str, str]], copies: Array
+) -> None:
     histograms = {}
-    for name in dataset.description["splits"]:
+    for name in dataset.metadata["splits"]:
         split = dataset.split(name)
-        histograms[name] = {
-            part: np.bincount(dataset.ages[getattr(split, part)], minlength=dataset.oldest + 1)[
-                dataset.youngest :
-            ].tolist()
-            for part in PARTS
-        }
+        histograms[name] = [_histogram(dataset, part, getattr(split, part)) for part in PARTS]
     page = render(
         "dataset.html",
-        dataset=dataset,
-        summary=summary(dataset, skipped),
+        name=dataset.metadata["name"],
+        summary=lines,
         histograms=histograms,
-        sheet=sheet,
-        conflicts=[group for group in identical_groups(dataset.faces) if len({face.age for face in group}) > 1],
+        samples=_write_samples(dataset, cutter),
+        conflicts=_conflicting(copied_photos(dataset.faces, copies)),
         skipped=skipped,
     )
     write_file(dataset.folder / "report.html", page)

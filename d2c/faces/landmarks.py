@@ -3,7 +3,6 @@
 import bz2
 import hashlib
 import os
-import sys
 import urllib.request
 from functools import cache
 from http.client import HTTPException
@@ -22,7 +21,9 @@ from python_layers.common import Array
 _NAME = "shape_predictor_5_face_landmarks.dat"
 URL = f"https://dlib.net/files/{_NAME}.bz2"
 _SHA256 = "c4b1e9804792707d3a405c2c16a80a20269e6675021f64a41d30fffafbc41888"  # of the unpacked file
-DEBIAN_MODEL = Path("/usr/share/dlib/shape_predictor_68_face_landmarks.dat")
+_DEBIAN_MODEL = (
+    "/usr/share/dlib/shape_predictor_68_face_landmarks.dat from Debian's libdlib-data, which is not for commercial use"
+)
 # Corners of the left eye in the image, of the right eye, and the base of the nose.
 _POINTS = {5: ([2, 3], [0, 1], [4]), 68: ([36, 39], [42, 45], [33])}
 
@@ -35,24 +36,32 @@ def _download(target: Path) -> None:
     write_file(target, model)
 
 
-def find_landmark_model(named: Path | None = None) -> Path:
-    if chosen := named or os.environ.get("D2C_LANDMARKS"):
-        if not Path(chosen).is_file():
-            raise UserError(f"the landmark model {chosen} does not exist")
-        return Path(chosen)
+def _standard_model() -> Path:
     cached = cache_folder() / _NAME
     if not cached.exists():
         try:
             _download(cached)
         except (OSError, ValueError, HTTPException) as error:
-            if not DEBIAN_MODEL.exists():
-                raise UserError(
-                    f"could not download {URL} ({error}). Either unpack it elsewhere and name it with "
-                    "--landmarks FILE or D2C_LANDMARKS, or install Debian's libdlib-data."
-                ) from error
-            print(f"Using {DEBIAN_MODEL}, which is not for commercial use", file=sys.stderr)
-            return DEBIAN_MODEL
+            raise UserError(
+                f"could not download {URL} ({error}). Unpack it elsewhere and name it with --landmarks FILE or "
+                f"D2C_LANDMARKS. Or name {_DEBIAN_MODEL}."
+            ) from error
     return cached
+
+
+def find_landmark_model(named: Path | None = None, points: int | None = None) -> Path:
+    """`points` is the size of the model that framed the training faces. The two place the eyes differently."""
+    chosen = named or os.environ.get("D2C_LANDMARKS")
+    if chosen and not Path(chosen).is_file():
+        raise UserError(f"the landmark model {chosen} does not exist")
+    found = point_count(Path(chosen)) if chosen else 5
+    if points not in (None, found):
+        example = URL.removesuffix(".bz2") if points == 5 else _DEBIAN_MODEL
+        raise UserError(
+            f"this model's faces were framed with dlib's {points}-point landmarks, but {chosen or 'the default'} has "
+            f"{found} points. Name the right one with --landmarks, such as {example}."
+        )
+    return Path(chosen) if chosen else _standard_model()
 
 
 @cache

@@ -20,7 +20,7 @@ def deploy_net(net: Message, side: int) -> Message:
             bottoms = [source.get(bottom, bottom) for bottom in layer.bottom]
             needed.update(bottoms)
             kept.append((layer, bottoms, tops))
-    images = next(layer.top[0] for layer in net.layer if not layer.bottom)
+    images = next(layer.top[0] for layer in net.layer if layer.top and not layer.bottom)
     deploy.layer.add(name=images, type="Input", top=[images], input_param={"shape": [{"dim": [1, 3, side, side]}]})
     for layer, bottoms, tops in reversed(kept):
         copy = deploy.layer.add()

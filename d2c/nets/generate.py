@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from d2c.caffe.prototxt import format_prototxt
-from d2c.caffe.schema import TEST, TRAIN, Message, SolverParameter
+from d2c.caffe.schema import TEST, TRAIN, LayerParameter, Message, SolverParameter
 from d2c.errors import UserError
 from d2c.nets.builder import FROZEN, Net
 from d2c.nets.deploy import deploy_net, outputs_of
@@ -53,6 +53,13 @@ def _silence_unread(net: Net) -> None:
         net.proto.layer.add(name="silence", type="Silence", bottom=unread)
 
 
+def _add_seen_faces(net: Net) -> None:
+    """It must come before the PairData layer, which fills it."""
+    python = {"module": "python_layers.pair_data", "layer": "SeenFaces"}
+    layer = LayerParameter(name="seen_faces", type="Python", include=[{"phase": TRAIN}], python_param=python)
+    net.proto.layer.insert(0, layer)
+
+
 def training_net(spec: RunSpec, lists: str | None = None) -> Message:
     """`lists` is the folder of the split's lists; without it, the data layer reads the dataset's own."""
     head, trunk = find_head(spec.net), find_trunk(spec.trunk, spec.profile)
@@ -72,6 +79,7 @@ def training_net(spec: RunSpec, lists: str | None = None) -> Message:
     if "age" in outputs_of(net.proto):
         net.l1_loss("age_mae", "age", "true_age", weight=0)
     _silence_unread(net)
+    _add_seen_faces(net)
     return net.proto
 
 

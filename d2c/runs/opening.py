@@ -10,7 +10,7 @@ from pathlib import Path
 
 from d2c.caffe.prototxt import format_prototxt, is_python, layer_settings, read_net, read_solver, solver_home
 from d2c.caffe.schema import Message
-from d2c.datasets.table import Dataset
+from d2c.datasets.table import Dataset, find_dataset
 from d2c.errors import UserError
 from d2c.files import exclusively, write_file
 from d2c.runs import identity
@@ -142,9 +142,9 @@ def _find_dataset(run: RunFolder, data: Path | None) -> None:
             raise UserError(f"{run.path} runs your own prototxts, which name its dataset; --data cannot apply")
         return
     folder = data or Path(spec.data)
-    if not (folder / "dataset.json").exists() or Dataset(folder).fingerprint != spec.facts.fingerprint:
+    if (dataset := find_dataset(folder, spec.facts.fingerprint)) is None:
         raise UserError(f"{folder} does not hold the dataset of {run.path}; name its present place with --data")
-    _move_dataset(run, os.path.abspath(folder))
+    _move_dataset(run, os.path.abspath(dataset.folder))
 
 
 def _check_files(run: RunFolder) -> None:

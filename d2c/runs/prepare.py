@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from d2c.caffe.schema import Message
-from d2c.datasets.lists import describe_split, write_split
+from d2c.datasets.lists import write_split
 from d2c.datasets.pairs import write_pairs
 from d2c.datasets.table import Dataset, Split
 from d2c.errors import UserError
@@ -78,12 +78,14 @@ class Preparation:
         for path, text in self.prototxts(folder, snapshot_prefix).items():
             write_file(path, text)
         copy_sources(self.sources, folder)
-        if self.weights or self.spec.pretrained:
-            write_start_weights(self.weights or download(str(self.spec.pretrained)), self.net, run)
+        if self.weights:
+            write_start_weights(self.weights, self.net, run)
+        elif self.spec.pretrained:
+            write_start_weights(download(self.spec.pretrained), self.net, run, self.spec.pretrained)
 
     def _write_lists(self, folder: Path) -> None:
         split, fingerprint = self.split, self.dataset.fingerprint
-        write_split(folder, split, describe_split(split, self.dataset.faces, fingerprint))
+        write_split(folder, split, self.dataset)
         if self.spec.pairs:
             self._copy_pairs(Path(self.spec.pairs), folder / "pairs")
         else:
@@ -107,7 +109,7 @@ def copy_sources(sources: Mapping[str, Path], folder: Path) -> None:
             write_file(folder / name, source.read_bytes())
 
 
-def write_start_weights(source: Path, net: Message, run: RunFolder) -> None:
-    loaded, fresh = transplant(source, net, run.start_weights)
+def write_start_weights(source: Path, net: Message, run: RunFolder, name: str | None = None) -> None:
+    loaded, fresh = transplant(source, net, run.start_weights, name)
     print(f"Loaded {len(loaded)} layers: {', '.join(loaded)}", file=sys.stderr)
     print(f"Left fresh: {', '.join(fresh) or 'none'}", file=sys.stderr)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from d2c.caffe.prototxt import is_python
 from d2c.caffe.schema import NetParameter, SolverState
 from d2c.caffe.weights import read_binary
 from d2c.errors import UserError
@@ -35,10 +36,11 @@ class Snapshots:
 
     def is_whole(self, iteration: int) -> bool:
         try:
-            blobs = sum(len(layer.blobs) for layer in read_binary(self.model(iteration), NetParameter).layer)
+            layers = read_binary(self.model(iteration), NetParameter).layer
             state = read_binary(self.state(iteration), SolverState)
         except (UserError, FileNotFoundError):
             return False
+        blobs = sum(len(layer.blobs) for layer in layers if not is_python(layer, "SeenFaces"))  # it has no history
         # A file cut between two fields still parses. current_step is written last; Adam has two slots a blob.
         if (
             not state.HasField("current_step")

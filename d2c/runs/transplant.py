@@ -3,22 +3,30 @@
 from pathlib import Path
 
 from d2c.caffe.prototxt import in_phase, is_python
-from d2c.caffe.schema import TRAIN, Message
-from d2c.caffe.weights import read_weights, to_model
+from d2c.caffe.schema import TRAIN, Message, NetParameter
+from d2c.caffe.weights import read_binary, read_weights, to_model
 from d2c.errors import UserError
 from d2c.files import write_file
 from d2c.nets.pretrained import convert
+from d2c.runs.lineage import Lineage
 
 _LEARNABLE = ("Convolution", "InnerProduct", "BatchNorm", "Scale")
+_HOLD_STATE = ("SeenFaces", "PairData", "RankLoss")
 
 
-def transplant(source: Path, net: Message, target: Path) -> tuple[list[str], list[str]]:
-    """Write the blobs that fit `net`, never a data position or a rank stop. Returns (loaded, fresh)."""
-    weights = convert(source, net) if source.suffix == ".safetensors" else read_weights(source)
+def transplant(source: Path, net: Message, target: Path, name: str | None = None) -> tuple[list[str], list[str]]:
+    """Write the blobs that fit `net` and the source's lineage, never a data position or a rank stop.
+
+    `name` is what model cards call the source. Returns the layers that were loaded, and those left fresh.
+    """
+    if source.suffix == ".safetensors":
+        weights, lineage = convert(source, net), Lineage(source, {}, None)
+    else:
+        weights, lineage = read_weights(source), Lineage.of(read_binary(source, NetParameter), source)
     loaded, fresh = {}, []
     refitted: set[str] = set()
     for layer in net.layer:
-        if not in_phase(layer, TRAIN) or is_python(layer, "PairData") or is_python(layer, "RankLoss"):
+        if not in_phase(layer, TRAIN) or any(is_python(layer, kind) for kind in _HOLD_STATE):
             continue
         width = layer.convolution_param.num_output or layer.inner_product_param.num_output
         blobs = weights.get(layer.name)
@@ -37,5 +45,7 @@ def transplant(source: Path, net: Message, target: Path) -> tuple[list[str], lis
             refitted.update(layer.top)
     if not loaded:
         raise UserError(f"no layer of {source} has the name and width of one in this net")
-    write_file(target, to_model(loaded).SerializeToString())
+    model = to_model(loaded)
+    model.layer.extend(lineage.passed_on(net, name or source.name))
+    write_file(target, model.SerializeToString())
     return list(loaded), fresh

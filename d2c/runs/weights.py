@@ -1,22 +1,29 @@
 """The caffemodel that a path stands for."""
 
+import re
 from pathlib import Path
 
 from d2c.errors import UserError
 from d2c.runs.folder import RunFolder
+from d2c.runs.snapshots import iteration_of
+
+_MOVED_ASIDE = re.compile(r"(^|/)earlier-\d+/")  # by a second `caffe train`
 
 
 def _latest_in(folder: Path) -> Path:
-    """What plain `caffe train` wrote last."""
-    # A second training moves the first one's snapshots into earlier-N.
-    found = [path for path in folder.rglob("*_iter_*.caffemodel") if not path.relative_to(folder).match("earlier-*/*")]
-    models = sorted(found, key=lambda path: path.stat().st_mtime_ns)
+    """The snapshot of the highest iteration. File times say nothing once a folder has been copied."""
+    models = [
+        path
+        for path in folder.rglob("*_iter_*.caffemodel")
+        if iteration_of(path) is not None and not _MOVED_ASIDE.search(path.relative_to(folder).as_posix())
+    ]
     if not models:
         raise UserError(f"{folder} has no snapshot yet")
     if len(prefixes := sorted({str(path).rpartition("_iter_")[0] for path in models})) > 1:
         raise UserError(f"{folder} holds several runs ({', '.join(prefixes[:3])}); name one's folder or caffemodel")
     # Caffe starts the solverstate only once the caffemodel is complete.
-    return ([path for path in models if path.with_suffix(".solverstate").exists()] or models)[-1]
+    complete = [path for path in models if path.with_suffix(".solverstate").exists()]
+    return max(complete or models, key=lambda path: iteration_of(path) or 0)
 
 
 def find_weights(path: Path) -> Path:

@@ -4,6 +4,7 @@ from typing import Any
 
 from d2c.pages import markdown_text
 from d2c.scoring.model import Model
+from python_layers.lineage import trainings_of
 
 _RESEARCH_ONLY = "for non-commercial research only, and so is a model trained on it"
 _DATA_TERMS = {
@@ -13,14 +14,18 @@ _DATA_TERMS = {
     "morph2": "MORPH II is licensed; its agreement governs this model too",
 }
 _LANDMARK_TERMS = {
+    None: "none were used in training",
     5: "dlib's 5-point model (CC0)",
     68: "dlib's 68-point model, which is not for commercial use",
 }
 
 
 def summary(scores: dict[str, Any]) -> list[str]:
+    other_faces = ""
+    if scores["dataset_profile"] != scores["profile"]:
+        other_faces = f", on faces stored in the {scores['dataset_profile']} profile"
     lines = [
-        f"{scores['net']}, iteration {scores['iteration']}, {scores['profile']} profile",
+        f"{scores['net']}, iteration {scores['iteration']}, {scores['profile']} profile{other_faces}",
         f"{scores['dataset']}, split {scores['split']} ({scores['split_description']}): "
         f"{scores['count']:,} {scores['part']} faces",
     ]
@@ -30,17 +35,19 @@ def summary(scores: dict[str, Any]) -> list[str]:
         )
     if "expected_mae" in scores:
         lines.append(f"MAE of the expectation, in place of the argmax: {scores['expected_mae']:.2f}")
-    if scores["leaked"] is None:
-        lines.append("overlap with the training faces is unknown, as their dataset is not at hand")
-    elif scores["leaked"]:
+    if scores["unknown_faces"]:
+        lines.append(f"overlap with the faces behind {', '.join(scores['unknown_faces'])} is unknown")
+    if scores["leaked"]:
         without = f"; without them MAE {scores['mae_without_leaked']:.2f}" if "mae_without_leaked" in scores else ""
-        lines.append(f"{scores['leaked']:,} of these faces share an image or subject with the training side{without}")
+        lines.append(f"{scores['leaked']:,} of these faces share an image or subject with its training{without}")
     if "gender_accuracy" in scores:
         lines.append(
             f"gender accuracy {scores['gender_accuracy']:.1f}%; a constant guess has {scores['majority_accuracy']:.1f}%"
         )
     if "interval_coverage" in scores:
         lines.append(f"the 90% interval covers {scores['interval_coverage']:.1f}%")
+    if "interval_problem" in scores:
+        lines.append(scores["interval_problem"])
     for group in ("age", "gender", "race"):
         if cells := scores.get(f"by_{group}"):
             lines.append(
@@ -53,34 +60,39 @@ def summary(scores: dict[str, Any]) -> list[str]:
     return lines
 
 
+def licence_limits(model: Model) -> list[str]:
+    """Those of every dataset, landmark model and starting weights that went into the model or its ancestors."""
+    trainings, limits = trainings_of(model.metadata), []
+    for training in trainings:
+        terms = _DATA_TERMS.get(training["kind"].removesuffix("-wild"))
+        limits.append(f"Data: {terms or 'the terms of ' + training['name'] + ' apply to this model too'}.")
+    for points in {training["landmark_points"] for training in trainings} - {None} or [None]:
+        limits.append(f"Landmarks: {_LANDMARK_TERMS[points]}.")
+    for start in model.starts:
+        line = f"Starting weights: {start['name']}."
+        if start["name"].startswith("timm/"):
+            line += " ImageNet's images, which trained them, are for non-commercial research."
+        elif not start["known"]:
+            line += " Their terms are not recorded, and apply to this model too."
+        limits.append(line)
+    if not model.starts and len(trainings) == 1:
+        limits.append(f"Starting weights: {'random' if model.run else 'not recorded'}.")
+    return list(dict.fromkeys(limits))
+
+
 def model_card(model: Model, scores: dict[str, Any]) -> str:
-    dataset, split = model.about["dataset"], model.about["split"]
-    start = model.run.record.start if model.run else None
-    terms = _DATA_TERMS.get(
-        dataset["kind"].removesuffix("-wild"), "the terms of the training data apply to this model too"
-    )
-    sections = {
-        "Use": [
-            "For research on age estimation. Its estimate is unfit for decisions about a person, such as age checks.",
-            f"Its data has ages {dataset['youngest']}-{dataset['oldest']}, and it cannot tell ages outside them.",
-            *(
-                ["Gender is the data's two labels as judged from looks, not anyone's identity."]
-                * ("gender" in model.outputs)
-            ),
-        ],
-        "Data": [f"{dataset['name']}, split {split['name']}: {split['counts']['train']:,} training faces"],
-        "Error": summary(scores),
-        "Licence limits": [
-            f"Data: {terms}.",
-            f"Landmarks: {_LANDMARK_TERMS.get(dataset['framing']['landmark_points'], 'none were used in training')}.",
-            f"Starting weights: {start or ('random' if model.run else 'not recorded')}."
-            + (
-                " ImageNet's images, which trained them, are for non-commercial research."
-                if str(start).startswith("timm/")
-                else ""
-            ),
-        ],
-    }
+    dataset = model.metadata["dataset"]
+    use = [
+        "For research on age estimation. Its estimate is unfit for decisions about a person, such as age checks.",
+        f"Its data has ages {dataset['youngest']}-{dataset['oldest']}, and it cannot tell ages outside them.",
+    ]
+    if "gender" in model.outputs:
+        use.append("Gender is the data's two labels as judged from looks, not anyone's identity.")
+    data = [
+        f"{training['name']}, split {training['split']}: {training['trained']:,} training faces"
+        for training in trainings_of(model.metadata)
+    ]
+    sections = {"Use": use, "Data": data, "Error": summary(scores), "Licence limits": licence_limits(model)}
     body = "".join(
         f"\n## {title}\n\n" + "".join(f"- {markdown_text(line)}\n" for line in lines)
         for title, lines in sections.items()

@@ -1,24 +1,20 @@
-"""Scores a model on every test face exactly once, and writes what came out."""
+"""Scores a model on every face of a split's part exactly once."""
 
-from contextlib import closing, suppress
-from dataclasses import asdict, dataclass
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from d2c.datasets.leaks import find_leaks
 from d2c.datasets.table import Dataset, Face
 from d2c.engines import Engine
 from d2c.errors import UserError
-from d2c.files import replacing, write_csv, write_file, write_stored
-from d2c.nets.profiles import profile_of
-from d2c.scoring.card import model_card
+from d2c.scoring.calibration import UncalibratedError, find_interval
 from d2c.scoring.metrics import score
 from d2c.scoring.model import Model, estimate_stored
 from d2c.serving.estimator import Estimates, Estimator
-from d2c.serving.interval import Interval, calibrate
-from python_layers.common import GENDERS, Array, read_stored
+from python_layers.common import Array
 
 
 @dataclass(frozen=True)
@@ -29,52 +25,54 @@ class Evaluation:
     estimates: Estimates
     leaked: Array
     folder: Path
+    is_main: bool  # on the test faces of the model's own split
 
 
-def find_interval(model: Model, estimator: Estimator | None = None, own: Dataset | None = None) -> Interval | None:
-    """Calibrated once, on the validation faces that the run held out."""
-    path, status = model.results / "interval.json", model.weights.stat()
-    # Plain `caffe train` writes a new model over an old one of the same name.
-    stamp = None if model.run else [status.st_size, status.st_mtime_ns]
-    if path.exists() and (stored := read_stored(path))["weights"] == stamp:
-        return Interval(**stored["interval"]) if stored["interval"] else None
-    own = own or model.own_dataset()
-    if own is None or "age" not in model.outputs or not model.about["split"]["counts"]["validation"]:
-        return None
-    keys = own.split(model.about["split"]["name"]).validation
-    if estimator is None:
-        with closing(model.open()) as opened:
-            return find_interval(model, opened, own)
-    predicted = estimate_stored(estimator, own, keys).age
-    interval = None if predicted is None else calibrate(predicted, own.ages[keys])
-    with suppress(OSError):  # a model in a read-only folder is calibrated each time instead
-        write_stored(path, {"weights": stamp, "interval": interval and asdict(interval)})
-    return interval
-
-
-def _leaked(model: Model, own: Dataset | None, dataset: Dataset, faces: list[Face]) -> Array | None:
-    """Faces whose image or subject the training side had; None if that side is no longer at hand."""
-    if own is None:
-        return None
-    split = own.split(model.about["split"]["name"])
-    seen = [own.faces[key] for key in np.concatenate([split.train, split.validation])]
-    same_image, same_subject = find_leaks(seen, faces)
-    if own.description["name"] != dataset.description["name"]:  # ids and names mean nothing across sources
-        return same_image
-    files = {face.file for face in seen}
-    leaked: Array = same_image | same_subject | np.array([face.file in files for face in faces])
-    return leaked
+def _choose_dataset(model: Model, data: Path | None) -> Dataset:
+    dataset = Dataset(data) if data else model.own_dataset()
+    if dataset is None:
+        raise UserError(f"the dataset of {model.weights} is no longer in {model.metadata['data']}; name it with --data")
+    crop = model.metadata["dataset"]["framing"]["crop"]
+    if dataset.metadata["framing"]["crop"] != crop:
+        raise UserError(f"{dataset.folder} is framed unlike the model's faces; build it with --crop {crop}")
+    return dataset
 
 
 def _choose_keys(model: Model, dataset: Dataset, split: str | None, part: str) -> tuple[Array, str, str]:
+    """The keys, and the split's name and description."""
     if split == "all":
         return np.arange(len(dataset.faces)), "all", "every face"
-    chosen = dataset.split(split or (model.about["split"]["name"] if model.is_own(dataset) else None))
-    if part == "validation" and model.is_own(dataset) and not model.about["split"]["counts"]["validation"]:
+    own_split = model.metadata["split"]
+    chosen = dataset.split(split or (own_split["name"] if model.is_own(dataset) else None))
+    if part == "validation" and model.is_own(dataset) and not own_split["counts"]["validation"]:
         raise UserError(f"{model.weights} was trained on the validation faces too")
     if not len(getattr(chosen, part)):
         raise UserError(f"split {chosen.name} of {dataset.folder} has no {part} faces")
     return getattr(chosen, part), chosen.name, chosen.description
+
+
+def _leak_scores(model: Model, leaked: Array, unknown: list[str], estimates: Estimates, ages: Array) -> dict[str, Any]:
+    """Where a training's faces are unknown, only a count above 0 says anything."""
+    scores: dict[str, Any] = {
+        "leaked": None if unknown and not leaked.any() else int(leaked.sum()),
+        "unknown_faces": unknown + [start["name"] for start in model.starts if not start["known"]],
+    }
+    if estimates.age is not None and scores["leaked"] is not None and not leaked.all():
+        scores["mae_without_leaked"] = float(np.abs(estimates.age - ages)[~leaked].mean())
+    return scores
+
+
+def _interval_scores(
+    model: Model, estimator: Estimator, dataset: Dataset, predicted: Array, ages: Array
+) -> dict[str, Any]:
+    try:
+        interval = find_interval(model, estimator, dataset if model.is_own(dataset) else None)
+    except UncalibratedError as error:
+        return {"interval_problem": str(error)}
+    if interval is None:
+        return {}
+    low, high = interval.bounds(predicted)
+    return {"interval_coverage": float(100 * ((low <= ages) & (ages <= high)).mean())}
 
 
 def evaluate(
@@ -84,64 +82,32 @@ def evaluate(
     part: str = "test",
     engine: Engine | None = None,
 ) -> Evaluation:
-    dataset = Dataset(data) if data else model.own_dataset()
-    if dataset is None:
-        raise UserError(f"the dataset of {model.weights} is no longer in {model.about['data']}; name one with --data")
-    own = dataset if model.is_own(dataset) else model.own_dataset()
-    if dataset.description["framing"]["crop"] != model.about["dataset"]["framing"]["crop"]:
-        crop = model.about["dataset"]["framing"]["crop"]
-        raise UserError(f"{dataset.folder} is framed unlike the model's faces; build it with --crop {crop}")
+    dataset = _choose_dataset(model, data)
     keys, split_name, description = _choose_keys(model, dataset, split, part)
-    faces = [dataset.faces[key] for key in keys]
-    with closing(model.open(engine)) as estimator:
-        estimates = estimate_stored(estimator, dataset, keys)
-        # On the faces that calibrate it, the interval's coverage would say nothing.
-        interval = None if part == "validation" and own is dataset else find_interval(model, estimator, own)
-    if not all(np.isfinite(values).all() for values in vars(estimates).values() if values is not None):
-        raise UserError(f"{model.weights} predicts values that are not finite; its training diverged")
+    faces, ages = [dataset.faces[key] for key in keys], dataset.ages[keys]
     scores = {
         "net": model.net.name,
         "iteration": model.iteration,
-        "dataset": dataset.description["name"],
-        "synthetic": dataset.description["synthetic"],
-        "profile": profile_of(model.net, model.about["input"]["crop"]),
+        "model": model.digest,
+        "profile": model.profile,
+        "dataset": dataset.metadata["name"],
+        "fingerprint": dataset.fingerprint,
+        "dataset_profile": dataset.profile,
+        "synthetic": dataset.metadata["synthetic"],
         "split": split_name,
         "split_description": description,
         "part": part,
-    } | score(faces, estimates, model.about["split"]["median_age"])
-    ages = dataset.ages[keys]
-    leaked = _leaked(model, own, dataset, faces) if part == "test" else np.zeros(len(faces), bool)
-    scores["leaked"] = None if leaked is None else int(leaked.sum())
-    if estimates.age is not None and leaked is not None and not leaked.all():
-        scores["mae_without_leaked"] = float(np.abs(estimates.age - ages)[~leaked].mean())
-    if interval and estimates.age is not None:
-        low, high = interval.bounds(estimates.age)
-        scores["interval_coverage"] = float(100 * ((low <= ages) & (ages <= high)).mean())
-    is_main = model.is_own(dataset) and (split_name, part) == (model.about["split"]["name"], "test")
+    }
+    with closing(model.open(engine)) as estimator:
+        estimates = estimate_stored(estimator, dataset, keys)
+        if not all(np.isfinite(values).all() for values in vars(estimates).values() if values is not None):
+            raise UserError(f"{model.weights} predicts values that are not finite; its training diverged")
+        scores |= score(faces, estimates, model.metadata["split"]["median_age"])
+        # On the faces that calibrate it, the interval's coverage would say nothing.
+        if estimates.age is not None and not (part == "validation" and model.is_own(dataset)):
+            scores |= _interval_scores(model, estimator, dataset, estimates.age, ages)
+    leaked, unknown = model.find_leaked(dataset, part)
+    scores |= _leak_scores(model, leaked[keys], unknown, estimates, ages)
+    is_main = model.is_own(dataset) and (split_name, part) == (model.metadata["split"]["name"], "test")
     folder = model.results if is_main else model.results / f"on-{dataset.fingerprint[:8]}-{split_name}-{part}"
-    return Evaluation(scores, keys, faces, estimates, np.zeros(len(faces), bool) if leaked is None else leaked, folder)
-
-
-def write_evaluation(evaluation: Evaluation, model: Model) -> None:
-    estimates, faces = evaluation.estimates, evaluation.faces
-    columns: dict[str, Any] = {"key": evaluation.keys.tolist()}
-    columns |= {name: [getattr(face, name) for face in faces] for name in ("file", "age", "gender")}
-    for name, ages in (("predicted_age", estimates.age), ("expected_age", estimates.expected_age)):
-        if ages is not None:
-            columns[name] = ages.round(4).tolist()
-    if estimates.female is not None:
-        columns["predicted_gender"] = [GENDERS[int(female >= 0.5)] for female in estimates.female]
-    columns["leaked"] = evaluation.leaked.astype(int).tolist()
-    write_csv(evaluation.folder / "predictions.csv", list(columns), zip(*columns.values(), strict=True))
-    write_stored(evaluation.folder / "scores.json", evaluation.scores)
-    if evaluation.folder == model.results:
-        write_file(evaluation.folder / "model_card.md", model_card(model, evaluation.scores))
-    if curve := evaluation.scores.get("cumulative_score"):
-        from matplotlib.figure import Figure
-
-        figure = Figure(figsize=(4, 3), layout="constrained")
-        axes = figure.subplots()
-        axes.plot(curve, ".-")
-        axes.set(xlabel="error level (years)", ylabel="cumulative score (%)", ylim=(0, 100))
-        with replacing(evaluation.folder / "cumulative_score.png") as scratch:
-            figure.savefig(scratch)
+    return Evaluation(scores, keys, faces, estimates, leaked[keys], folder, is_main)

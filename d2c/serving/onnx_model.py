@@ -3,9 +3,10 @@
 import os
 from pathlib import Path
 
+from d2c import stored
 from d2c.errors import UserError
 from d2c.machine import core_count
-from python_layers.common import Array, parse_stored
+from python_layers.common import Array
 
 METADATA_KEY = "d2c"
 
@@ -25,8 +26,13 @@ class OnnxForward:
             self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no base class
             raise UserError(f"{path} is not a whole ONNX model ({error})") from error
-        self.about = parse_stored(self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, ""), path)
+        text = self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, "")
+        self.metadata = stored.parse("export", text, path)
+        self._version = f"ONNX Runtime {onnxruntime.__version__} (CPU)"
         self.outputs = [output.name for output in self.session.get_outputs()]
+
+    def version(self) -> str:
+        return self._version
 
     def __call__(self, images: Array) -> dict[str, Array]:
         return dict(zip(self.outputs, self.session.run(None, {"data": images}), strict=True))

@@ -1,14 +1,17 @@
 """Ages from photos: the Python API behind `predict`."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from d2c.engines import open_engine
+from d2c.devices import CPU, Device
+from d2c.errors import UserError
 from d2c.faces.detect import find_faces
+from d2c.faces.folders import list_images
 from d2c.faces.framing import Framing, cut_face, whole_image
-from d2c.faces.images import UnusableImageError, find_images, read_image
+from d2c.faces.images import UnusableImageError, read_image
 from d2c.faces.landmarks import find_landmark_model
 from d2c.parallel import map_images
 from d2c.serving.estimator import BATCH, Estimator
@@ -36,8 +39,6 @@ _Row = tuple[Prediction, Array | None]  # with its framed face
 
 
 def _cut(file: str, framing: Framing, landmarks: Path | None, aligned: bool) -> list[_Row]:
-    if Path(file).is_dir():
-        return [(Prediction(file, error="no images in this folder"), None)]
     try:
         photo = read_image(file)
     except UnusableImageError as reason:
@@ -49,6 +50,21 @@ def _cut(file: str, framing: Framing, landmarks: Path | None, aligned: bool) -> 
     return [(Prediction(file, face.box), cut_face(photo, face, framing, landmarks)) for face in found]
 
 
+def _find_photos(named: Iterable[str | Path]) -> tuple[list[str], list[Prediction]]:
+    """The files to read, and a row for each folder that gives none."""
+    files, problems = [], []
+    for path in named:
+        if not Path(path).is_dir():
+            files.append(str(path))
+            continue
+        listing = list_images(Path(path))
+        files += [str(Path(path, name)) for name in listing.images]
+        problems += [Prediction(str(Path(path, name)), error=reason) for name, reason in listing.unreadable]
+        if not listing.images and not listing.unreadable:
+            problems.append(Prediction(str(path), error="no images in this folder"))
+    return files, problems
+
+
 class Predictor:
     """`model` is a run folder, a caffemodel or an exported .onnx file. Use it in a `with` block."""
 
@@ -58,19 +74,41 @@ class Predictor:
         landmarks: Path | None = None,
         engine: str | None = None,
         gpu: int | None = None,
+        cpu: bool = False,
     ) -> None:
-        self._landmarks = landmarks
-        if Path(model).suffix.lower() == ".onnx":
-            forward = OnnxForward(Path(model))
-            self._estimator = Estimator(forward, forward.about)
-            self._interval = Interval(**forward.about["interval"]) if forward.about["interval"] else None
-            return
-        from d2c.scoring.evaluation import find_interval
+        self._landmarks = None if landmarks is None else Path(landmarks)
+        self._interval: Interval | None = None
+        if gpu is not None and cpu:
+            raise UserError("ask for a GPU or for the CPU, not both")
+        if Path(model).suffix.lower() != ".onnx":
+            self._open_trained(Path(model), engine, CPU if cpu else gpu)
+        elif gpu is not None:
+            raise UserError(f"an export runs on the CPU. For GPU {gpu}, name the run that {model} was exported from.")
+        else:
+            self._open_export(Path(model))
+
+    def _open_export(self, path: Path) -> None:
+        forward = OnnxForward(path)
+        self._version, self._estimator = forward.version, Estimator(forward, forward.metadata)
+        if forward.metadata["interval"]:
+            self._interval = Interval(**forward.metadata["interval"])
+
+    def _open_trained(self, path: Path, engine_name: str | None, device: Device | None) -> None:
+        # Imported here, so that running an export needs nothing of training.
+        from d2c.scoring.calibration import UncalibratedError, find_interval
         from d2c.scoring.model import Model
 
-        trained = Model(Path(model))
-        self._estimator = trained.open(open_engine(engine, gpu) if engine or gpu is not None else None)
-        self._interval = find_interval(trained, self._estimator)
+        model = Model(path)
+        engine = model.choose_engine(engine_name, device)
+        self._version, self._estimator = engine.version, model.open(engine)
+        try:
+            self._interval = find_interval(model, self._estimator)
+        except UncalibratedError as error:
+            warnings.warn(str(error), stacklevel=3)
+
+    def version(self) -> str:
+        """What it computes with, and on which device."""
+        return self._version()
 
     def __enter__(self) -> "Predictor":
         return self
@@ -96,11 +134,10 @@ class Predictor:
 
     def stream(self, photos: Iterable[str | Path], aligned: bool = False) -> Iterator[Prediction]:
         """Files and folders in; a row per face out, widest first. `aligned` takes each image as one cut face."""
-        # A file has no images below it, and stands for itself.
-        files = [file for one in photos for file in [str(Path(one, n)) for n in find_images(Path(one))] or [str(one)]]
+        files, problems = _find_photos(photos)
         framing = self._estimator.framing
         if framing.template and not aligned:
-            self._landmarks = find_landmark_model(self._landmarks)
+            self._landmarks = find_landmark_model(self._landmarks, framing.landmark_points)
         cut = partial(_cut, framing=framing, landmarks=self._landmarks, aligned=aligned)
         rows: list[_Row] = []
         for found in map_images(cut, files, not aligned, framing.size):
@@ -109,6 +146,7 @@ class Predictor:
                 yield from self._complete(rows)
                 rows = []
         yield from self._complete(rows)
+        yield from problems
 
     def predict(self, *photos: str | Path, aligned: bool = False) -> list[Prediction]:
         return list(self.stream(photos, aligned))

@@ -32,7 +32,7 @@ def measure_facts(dataset: Dataset, split: Split) -> DataFacts:
 
 def choose_gaps(spec: RunSpec, dataset: Dataset, split: Split) -> tuple[int, ...]:
     if spec.pairs:
-        given = tuple(stored.read("dataset", Path(spec.pairs, "pairs.json"))["gaps"])
+        given = tuple(stored.read("lists", Path(spec.pairs, "pairs.json"))["gaps"])
         if spec.gaps not in ((), given):
             raise UserError(f"the pair lists in {spec.pairs} have the gaps {list(given)}, not {list(spec.gaps)}")
         return given
@@ -46,4 +46,4 @@ def choose_gaps(spec: RunSpec, dataset: Dataset, split: Split) -> tuple[int, ...
         return tuple(falling_gaps(ages))
     # The curriculum that make_pairs left, as far as these faces allow it.
     largest = largest_gap(ages)
-    return tuple(sorted({min(gap, largest) for gap in stored.read("dataset", own_pairs)["gaps"]}, reverse=True))
+    return tuple(sorted({min(gap, largest) for gap in stored.read("lists", own_pairs)["gaps"]}, reverse=True))

@@ -15,7 +15,7 @@ from python_layers.common import read_stored
 
 def _subset_counts(dataset: Dataset) -> dict[str, dict[str, int]] | None:
     """D2C's Table 1."""
-    if dataset.description["protocol"] != "morph":
+    if dataset.metadata["protocol"] != "morph":
         return None
     first, second = (dataset.split(name) for name in ("s1", "s2"))
     subsets = {"S1": {*first.train, *first.validation}, "S2": {*second.train, *second.validation}}
@@ -32,7 +32,7 @@ def _subset_counts(dataset: Dataset) -> dict[str, dict[str, int]] | None:
 def describe(dataset: Dataset) -> dict[str, Any]:
     split = read_stored(dataset.split_folder(), "split.json")
     kept = ("name", "kind", "synthetic", "profile", "count", "youngest", "oldest", "protocol", "splits", "fingerprint")
-    return {name: dataset.description[name] for name in kept} | {
+    return {name: dataset.metadata[name] for name in kept} | {
         "split_description": split["description"],
         "training_faces": split["counts"]["train"],
         "has_gender": any(face.gender for face in dataset.faces),

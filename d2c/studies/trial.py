@@ -18,9 +18,10 @@ from d2c.runs.curves import Curves
 from d2c.runs.driver import DivergedError, Driver
 from d2c.runs.opening import open_generated
 from d2c.runs.prepare import Preparation
-from d2c.scoring.evaluation import Evaluation, evaluate, write_evaluation
+from d2c.scoring.evaluation import Evaluation, evaluate
 from d2c.scoring.metrics import gender_hits
 from d2c.scoring.model import Model
+from d2c.scoring.results import write_evaluation
 from d2c.spec.fields import DataFacts, RunSpec
 from d2c.spec.resolve import resolve, resolve_with_facts
 from d2c.spec.settings import format_value

@@ -10,7 +10,7 @@ from d2c.datasets.readers.names import LAYOUTS, read_names, recognise
 from d2c.datasets.readers.tables import COLUMNS, PARTS, read_caffe_list, read_table
 from d2c.datasets.records import Record, Source, TableOptions
 from d2c.errors import UserError, look_up
-from d2c.faces.images import find_images
+from d2c.faces.folders import find_images
 
 KINDS = (*LAYOUTS, "imdb-wiki", "table", "list")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")

@@ -19,14 +19,15 @@ from d2c.engines.torch.parameters import Parameters
 from d2c.engines.torch.update import Updater, check_solver, drops_before
 from d2c.errors import UserError
 from d2c.files import write_file
-from python_layers.batches import PROVENANCE_SIZE
+from python_layers.common import Array
+from python_layers.lineage import METADATA_SIZE, SEEN_SIZE
 
 Gradients = list[Tensor | None]
 Pass = tuple[list[str], Tensor, Gradients]  # the outputs' names, their values with the total last, and the gradients
 
 
 def _phase_layers(net: Message, phase: int, data_layer: str) -> list[Message]:
-    layers = [layer for layer in net.layer if in_phase(layer, phase)]
+    layers = [layer for layer in net.layer if in_phase(layer, phase) and not is_python(layer, "SeenFaces")]
     if not layers or not is_python(layers[0], data_layer):
         raise UserError(f"on the PyTorch engine a net must start with the {data_layer} layer; use --engine caffe")
     return layers
@@ -81,8 +82,19 @@ class Solver:
         self.feed = Feed(self.layers[0], job.home, context)
         if self.tuning == "gpu":
             self.feed.keep_faces_on_device()
-        self._position, self._provenance = self.parameters.counters(self.layers[0], [1, PROVENANCE_SIZE])
+        self._position, metadata = self.parameters.counters(self.layers[0], [1, METADATA_SIZE])
+        self._record_training(metadata)
         self.net = TorchNet(self.layers[1:], self.feed.example(), context, job.layer_folders)
+
+    def _record_training(self, metadata: Array) -> None:
+        """As in Caffe, the seen faces are saved with the model but are no parameter of the solver."""
+        self._seen_layers, seen = [], None
+        for layer in self.proto.layer:
+            if is_python(layer, "SeenFaces"):
+                seen = np.array(self.parameters.start.pop(layer.name, [np.zeros(SEEN_SIZE)])[0], np.float32)
+                self._seen_layers = [layer]
+                self.parameters.by_layer[layer.name] = [torch.from_numpy(seen)]
+        self.feed.batches.record_training(metadata, seen)
 
     def _build_validation_net(self, job: Job) -> None:
         context = Context(self.parameters, False, self.tuning)
@@ -169,8 +181,7 @@ class Solver:
     def snapshot(self) -> None:
         for stop in self.net.rank_stops:
             stop.settle()
-        self._provenance[:] = self.feed.batches.provenance
-        model = NetParameter(name=self.proto.name, layer=self.layers)
+        model = NetParameter(name=self.proto.name, layer=self._seen_layers + self.layers)
         for layer in model.layer:
             layer.blobs.extend(_to_blobs(self.parameters.by_layer.get(layer.name, [])))
         path = Path(f"{self.settings.snapshot_prefix}_iter_{self.iteration}.caffemodel")
