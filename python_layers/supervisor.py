@@ -19,6 +19,9 @@ def _obey(process: "subprocess.Popen[bytes]") -> None:
 
 
 def main() -> None:
+    # Ctrl-C must reach the program once, through the pipe. A new session would do too, but would escape `nice`.
+    if os.getpgrp() != os.getpid():
+        os.setpgrp()
     process = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL)
     for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)

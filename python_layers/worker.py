@@ -4,6 +4,7 @@ Reads the net and then batches from standard input, and answers each batch with 
 """
 
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -14,6 +15,7 @@ from python_layers.wire import receive, send
 
 
 def serve(weights: str, device: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the library, which then closes our input
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a layer that prints must not corrupt the answers
     import caffe

@@ -7,13 +7,15 @@ import sys
 
 import psutil
 import pytest
-from support import d2c, finish, start, steps_taken, wait_for, words
+from support import ROOT, d2c, finish, start, steps_taken, wait_for, words
 
 from d2c.caffe import builds, launcher
 from d2c.caffe.failures import cause_of_failure
 from d2c.caffe.plain.flags import parse_call
+from d2c.caffe.prototxt import read_net
 from d2c.caffe.runtime import Runtime, with_standard_input
-from d2c.caffe.schema import NetParameter, SolverParameter
+from d2c.caffe.schema import TRAIN, NetParameter, SolverParameter
+from d2c.caffe.threads import thread_variables
 
 # NVIDIA's driver, as far as we ask it anything, on a machine with an A100 and an H100.
 _DRIVER = """
@@ -111,6 +113,17 @@ def test_each_make_of_processor_gets_its_library_and_a_choice_stays(tmp_path, mo
         build.folder.mkdir()
         build.mark.touch()
         assert builds.build_in_use() == build
+
+
+def test_only_a_net_with_small_products_is_kept_to_one_thread(monkeypatch):
+    def variables(name):
+        return thread_variables(read_net(ROOT / f"prototxt/{name}.prototxt"), TRAIN)
+
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS")
+    assert variables("d2c_small_train_val") == variables("d2c_small_deploy") == {"OPENBLAS_NUM_THREADS": "1"}
+    assert variables("d2c_train_val") == variables("ito_resnet152_deploy") == {}
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "4")
+    assert variables("d2c_small_train_val") == {}
 
 
 def test_doctor_on_an_own_build_and_on_none(caffe, tmp_path):

@@ -29,7 +29,7 @@ class SupervisedProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE if capture else None,
             stderr=subprocess.STDOUT if capture else None,
-            start_new_session=True,  # Ctrl-C reaches it once, through `send_signal`
+            start_new_session=bool(runtime.prefix),  # or Ctrl-C would end a container's client
         )
         self._orders = cast(IO[bytes], self._process.stdin)
         self.output = cast(IO[bytes], self._process.stdout)

@@ -24,6 +24,14 @@ def read_net(path: Path, strict: bool = False) -> Message:
     return _parse(path, NetParameter(), strict)
 
 
+def read_net_if_possible(path: Path) -> Message:
+    """An empty net if the file is beyond our schema. Caffe then runs it as it is, or says what is wrong with it."""
+    try:
+        return read_net(path)
+    except (UserError, OSError):
+        return NetParameter()
+
+
 def read_solver(path: Path, strict: bool = True) -> Message:
     return _parse(path, SolverParameter(), strict)
 

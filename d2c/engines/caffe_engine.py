@@ -12,8 +12,10 @@ import numpy as np
 
 from d2c.caffe.failures import cause_of_failure
 from d2c.caffe.process import SupervisedProcess
+from d2c.caffe.prototxt import read_net_if_possible, read_solver
 from d2c.caffe.runtime import Runtime, find_runtime
-from d2c.caffe.schema import Message
+from d2c.caffe.schema import TEST, TRAIN, Message
+from d2c.caffe.threads import thread_variables
 from d2c.devices import CPU, Device, choose_device
 from d2c.engines import Event, Job
 from d2c.engines.caffe_log import parse_log
@@ -35,12 +37,12 @@ class CaffeForward:
         worker = [runtime.python, "-m", "python_layers.worker", str(weights.absolute()), str(device)]
         root = Path("/")  # `-m` would import from any other working folder
         self._process = subprocess.Popen(
-            runtime.command(worker, folders, root),
+            runtime.command(worker, folders, root, thread_variables(net, TEST)),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
             cwd=root,
-            start_new_session=True,
+            start_new_session=bool(runtime.prefix),
         )
         self._requests = cast(IO[bytes], self._process.stdin)
         self._answers = cast(IO[bytes], self._process.stdout)
@@ -92,10 +94,12 @@ class CaffeEngine:
         for flag, value in (("-snapshot", job.snapshot), ("-weights", job.weights), ("-gpu", gpu)):
             if value is not None:
                 arguments += [flag, str(value)]
+        net = read_net_if_possible(job.home / read_solver(job.solver, strict=False).net)
+        threads = thread_variables(net, TRAIN)
         kept: list[str] = []
         with (
             job.log.open("a", buffering=1, encoding="utf-8") as log,
-            closing(SupervisedProcess(self.runtime, arguments, job.layer_folders, job.home)) as process,
+            closing(SupervisedProcess(self.runtime, arguments, job.layer_folders, job.home, threads)) as process,
         ):
 
             def keep(line: str) -> None:

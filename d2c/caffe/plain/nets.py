@@ -4,8 +4,8 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from d2c.caffe.prototxt import is_python, layer_settings, read_net
-from d2c.caffe.schema import Message, NetParameter
+from d2c.caffe.prototxt import is_python, layer_settings
+from d2c.caffe.schema import Message
 from d2c.errors import UserError
 from python_layers.solver_files import PARTS_VARIABLE, equal_parts
 
@@ -21,14 +21,6 @@ class Plan:
 
 def say(text: str) -> None:
     print(f"caffe: {text}", file=sys.stderr, flush=True)
-
-
-def read_net_if_possible(path: Path) -> Message:
-    """An empty net if the file is beyond our schema. Caffe then runs it as it is, or says what is wrong with it."""
-    try:
-        return read_net(path)
-    except UserError:
-        return NetParameter()
 
 
 def find_layer(net: Message, name: str) -> Message | None:

@@ -4,9 +4,10 @@ import os
 from pathlib import Path
 
 from d2c.caffe.plain.flags import Call
-from d2c.caffe.plain.nets import Plan, find_layer, plan_validation, read_net_if_possible, say
-from d2c.caffe.prototxt import in_phase, layer_settings
-from d2c.caffe.schema import TEST, Message, NetParameter
+from d2c.caffe.plain.nets import Plan, find_layer, plan_validation, say
+from d2c.caffe.prototxt import in_phase, layer_settings, read_net_if_possible
+from d2c.caffe.schema import TEST, TRAIN, Message, NetParameter
+from d2c.caffe.threads import thread_variables
 from d2c.errors import UserError
 from python_layers.solver_files import home_of
 
@@ -56,7 +57,9 @@ def _check_weights(net: Message, paths: list[Path]) -> None:
 
 def prepare_scoring(call: Call, net: Message) -> Plan:
     (path,) = call.files("model")
-    plan = Plan(_home(path, net), path.absolute().parent)
+    plan = Plan(
+        _home(path, net), path.absolute().parent, thread_variables(net, TEST if call.command == "test" else TRAIN)
+    )
     if plan.home != Path.cwd():
         call.make_paths_absolute()
         os.chdir(plan.home)

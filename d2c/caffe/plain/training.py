@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import IO
 
 from d2c.caffe.plain.flags import Call
-from d2c.caffe.plain.nets import Plan, find_layer, plan_validation, read_net_if_possible, say
+from d2c.caffe.plain.nets import Plan, find_layer, plan_validation, say
 from d2c.caffe.plain.snapshots import check_solverstate, files_after, move_aside
-from d2c.caffe.prototxt import read_solver, solver_home
-from d2c.caffe.schema import NetParameter
+from d2c.caffe.prototxt import read_net_if_possible, read_solver, solver_home
+from d2c.caffe.schema import TRAIN, NetParameter
+from d2c.caffe.threads import thread_variables
 from d2c.errors import UserError
 from d2c.files import write_file
 from d2c.machine import take_lock
@@ -46,6 +47,7 @@ class Training:
         if net_name and not Path(net_name).is_file():
             raise UserError(f"{path} names the net {net_name}, which does not exist")
         self.net = read_net_if_possible(Path(net_name)) if net_name else NetParameter()
+        self.plan.variables |= thread_variables(self.net, TRAIN)
         self.prefix = self._snapshot_prefix()
         self.lock: IO[bytes] | None = None
 
