@@ -1,5 +1,9 @@
 """The PyTorch engine held to real Caffe's numbers."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -15,6 +19,7 @@ from d2c.engines.torch import solver as torch_solver
 from d2c.engines.torch.context import Context
 from d2c.engines.torch.kernels import ReluLrnPool
 from d2c.engines.torch.layers import LAYERS
+from d2c.engines.torch.spectral import SpectralConvolution
 from d2c.gpu_check.correctness import resume_difference, worst_blob
 from d2c.gpu_check.short_run import ShortRun
 from d2c.nets.heads import HEADS
@@ -166,3 +171,21 @@ def test_the_fused_kernel_equals_its_three_layers(side, channels, pool, alpha):
     actual = ReluLrnPool.apply(x, tuple(expected.shape[2:]), pool, alpha, 2)
     torch.testing.assert_close(actual, expected)
     torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (actual, expected)))
+
+
+@given(st.integers(7, 30), st.sampled_from([3, 5, 7]), st.integers(1, 2))
+def test_spectral_convolution_equals_the_direct_one(width, kernel, group):
+    random = torch.Generator().manual_seed(width)
+    shapes = ((2, 4, 6, width), (6, 4 // group, kernel, kernel), (6,))
+    x, weight, bias = (torch.randn(shape, generator=random, dtype=torch.float64) for shape in shapes)
+    expected = torch.nn.functional.conv2d(x, weight, bias, padding=kernel // 2, groups=group)
+    torch.testing.assert_close(SpectralConvolution(width, kernel, group, torch.float64)(x, weight, bias), expected)
+
+
+def test_the_kernels_load_with_nowhere_to_cache_them():
+    """Root can write anywhere, so numba is told to look only in a folder that is not set."""
+    environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+    environment["NUMBA_CACHE_LOCATOR_CLASSES"] = "UserProvidedCacheLocator"
+    script = "from d2c.engines.torch.kernels import _window; print(_window(-1, 3, 9), _window.stats.cache_path)"
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert done.stdout == "(0, 1, 1) None\n", done.stderr

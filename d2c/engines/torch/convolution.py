@@ -9,10 +9,13 @@ from torch import Tensor
 from d2c.caffe.schema import Message
 from d2c.engines.torch.context import Context, Operation
 from d2c.engines.torch.gpu import Fused
+from d2c.engines.torch.spectral import SpectralConvolution
 from d2c.errors import UserError
 
 _TINY_MAP = 4
 _LARGE_STRIDE = 4
+_LARGE_KERNEL, _LEAST_SPECTRAL_MAP = 5, 20  # below these the transforms cost what they save
+_FEW_WEIGHTS = 100_000
 # Narrower layers are outputs. They cost little, and bf16 would round an age of 64 to half years.
 _NARROWEST_IN_BF16 = 256
 
@@ -34,6 +37,18 @@ def _with_blobs(
     return lambda x: product(x.to(dtype), weight.to(dtype), bias.to(dtype))
 
 
+def _linear_on_cpu(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """PyTorch multiplies float32 with MKL but convolves with oneDNN, which on an AMD CPU is three times as fast.
+
+    The weights play the image and the batch plays the kernels, since oneDNN copies its kernels at every call.
+    """
+    if x.dtype != torch.float32 or weight.numel() < max(_FEW_WEIGHTS, x.numel()):
+        return F.linear(x, weight, bias)
+    image = weight.view(1, 1, *weight.shape).permute(0, 3, 1, 2)
+    y = F.conv2d(image, x.reshape(-1, x.shape[-1], 1, 1))[0, :, 0].contiguous().view(*x.shape[:-1], -1)
+    return y if bias is None else y + bias
+
+
 def _as_one_product(x: Tensor, kernel: int, stride: int, pad: int) -> Operation:
     """On tiny maps oneDNN reads all the weights for each image; one product over the batch reads them once."""
     height, width = x.shape[2] + 2 * pad, x.shape[3] + 2 * pad
@@ -45,7 +60,7 @@ def _as_one_product(x: Tensor, kernel: int, stride: int, pad: int) -> Operation:
         if (kernel, stride, pad) != (1, 1, 0):
             pixels = F.pad(pixels, (0, 0, pad, pad, pad, pad)).flatten(1, 2).index_select(1, places)
         patches = pixels.reshape(len(x), *windows.shape[:2], -1)
-        return F.linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).permute(0, 3, 1, 2)
+        return _linear_on_cpu(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).permute(0, 3, 1, 2)
 
     return convolve
 
@@ -81,9 +96,13 @@ def convolution(context: Context, layer: Message, x: Tensor) -> Operation:
         return F.conv2d(x, weight, bias, stride, pad, groups=group)
 
     product: Operation = convolve
+    on_matrix_units = context.tuning == "gpu" or context.dtype == torch.bfloat16
+    keeps_size = stride == 1 and kernel == 2 * pad + 1
     if context.tuning == "cpu" and group == 1 and (max(x.shape[2:]) + 2 * pad - kernel) // stride < _TINY_MAP:
         product = _as_one_product(x, kernel, stride, pad)
-    elif context.tuning == "gpu" and group == 1 and stride >= _LARGE_STRIDE and not pad:
+    elif context.tuning == "cpu" and keeps_size and kernel >= _LARGE_KERNEL and x.shape[3] >= _LEAST_SPECTRAL_MAP:
+        product = SpectralConvolution(x.shape[3], kernel, group, context.dtype)
+    elif on_matrix_units and group == 1 and stride >= _LARGE_STRIDE and not pad:
         product = _on_blocks(x, kernel, stride)
     shape = (fields.num_output, x.shape[1] // group, kernel, kernel)
     return _with_blobs(product, context, layer, fields, shape, context.dtype)
@@ -95,7 +114,9 @@ def inner_product(context: Context, layer: Message, x: Tensor) -> Operation:
     if dtype == torch.bfloat16 and fields.num_output < _NARROWEST_IN_BF16:
         dtype = torch.float32
 
+    linear = _linear_on_cpu if context.tuning == "cpu" else F.linear
+
     def multiply(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return F.linear(x.flatten(1), weight, bias)
+        return linear(x.flatten(1), weight, bias)
 
     return _with_blobs(multiply, context, layer, fields, (fields.num_output, x[0].numel()), dtype)

@@ -15,6 +15,8 @@ from python_layers.common import Array
 Function = TypeVar("Function", bound=Callable[..., Any])
 F32 = np.float32
 LRN_SIZE, LRN_BETA = 5, 0.75  # AlexNet's; other values take the general path
+LARGEST_POOL = 3
+NO_WINNER = 255  # the ReLU let nothing through
 
 # The two share one OpenMP pool, which numba widens to every core when it starts.
 _threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
@@ -24,8 +26,15 @@ torch.set_num_threads(_threads)
 
 def _compiled(parallel: bool = False) -> Callable[[Function], Function]:
     # No flag that assumes finite numbers: a diverged run must still show as one.
-    flags = {"contract", "arcp", "afn", "reassoc", "nsz"}
-    return cast(Any, numba.njit(parallel=parallel, fastmath=flags, error_model="numpy", cache=True))  # type: ignore[no-any-return]
+    options = {"parallel": parallel, "fastmath": {"contract", "arcp", "afn", "reassoc", "nsz"}, "error_model": "numpy"}
+
+    def compile_function(function: Function) -> Function:
+        try:
+            return cast(Function, numba.njit(cache=True, **options)(function))
+        except RuntimeError:  # neither the installation nor the home folder can be written, as on many clusters
+            return cast(Function, numba.njit(**options)(function))
+
+    return compile_function
 
 
 @_compiled()
@@ -39,24 +48,39 @@ def _lrn_scale(pixel: Array, squares: Array, scale: Array, alpha: np.float32, k:
 
 
 @_compiled()
+def _better(best: np.float32, winner: np.int32, value: np.float32, place: int) -> tuple[np.float32, np.int32]:
+    """Of equal values the first wins, as in Caffe."""
+    return (value if value > best else best), np.int32(place if value > best else winner)
+
+
+@_compiled()
+def _window(start: int, kernel: int, length: int) -> tuple[int, int, int]:
+    """Three lines of a window. One that is smaller, or overhangs the edge, repeats a line."""
+    first, last = max(start, 0), min(start + kernel, length) - 1
+    return first, min(first + 1, last), last
+
+
+@_compiled()
 def _pool(image: Array, out: Array, winners: Array, kernel: int, stride: int, pad: int) -> None:
-    """Max pooling of the rectified image. Winner 255 means that the ReLU let nothing through."""
+    """Max pooling of the rectified image. A winner is its row * 16 + its column in the window, or NO_WINNER."""
     height, width, channels = image.shape
-    best, winner = np.empty(channels, F32), np.empty(channels, np.int32)
     for row in range(out.shape[0]):
         for column in range(out.shape[1]):
-            best[:], winner[:] = 0, 255
             top, left = row * stride - pad, column * stride - pad
-            for y in range(max(top, 0), min(top + kernel, height)):
-                for x in range(max(left, 0), min(left + kernel, width)):
-                    pixel, place = image[y, x], np.int32((y - top) * 16 + x - left)
-                    for c in range(channels):
-                        wins = pixel[c] > best[c]
-                        winner[c] = place if wins else winner[c]
-                        best[c] = pixel[c] if wins else best[c]
-            maxima, places = out[row, column], winners[row, column]
+            (y0, y1, y2), (x0, x1, x2) = _window(top, kernel, height), _window(left, kernel, width)
+            corner = top * 16 + left
+            # Written out, so that the best so far stays in a register.
             for c in range(channels):
-                maxima[c], places[c] = best[c], winner[c]
+                best, winner = _better(F32(0), np.int32(NO_WINNER), image[y0, x0, c], y0 * 16 + x0 - corner)
+                best, winner = _better(best, winner, image[y0, x1, c], y0 * 16 + x1 - corner)
+                best, winner = _better(best, winner, image[y0, x2, c], y0 * 16 + x2 - corner)
+                best, winner = _better(best, winner, image[y1, x0, c], y1 * 16 + x0 - corner)
+                best, winner = _better(best, winner, image[y1, x1, c], y1 * 16 + x1 - corner)
+                best, winner = _better(best, winner, image[y1, x2, c], y1 * 16 + x2 - corner)
+                best, winner = _better(best, winner, image[y2, x0, c], y2 * 16 + x0 - corner)
+                best, winner = _better(best, winner, image[y2, x1, c], y2 * 16 + x1 - corner)
+                best, winner = _better(best, winner, image[y2, x2, c], y2 * 16 + x2 - corner)
+                out[row, column, c], winners[row, column, c] = best, winner
 
 
 @_compiled(parallel=True)
@@ -75,8 +99,8 @@ def _forward(
                 pixel, result = x[n, row, column], normed[row, column]
                 _lrn_scale(pixel, squares, scale, alpha, k)
                 for c in range(channels):
-                    root = np.sqrt(scale[c])
-                    result[c] = pixel[c] / (root * np.sqrt(root))
+                    inverse_root = F32(1) / np.sqrt(scale[c])
+                    result[c] = pixel[c] * inverse_root * np.sqrt(inverse_root)
         _pool(normed, out[n], winners[n], pool[0], pool[1], pool[2])
 
 
@@ -118,7 +142,7 @@ def _backward(
                 top, left = row * stride - pad, column * stride - pad
                 # Where nothing won, a zero goes to the first pixel: a branch here would be mispredicted.
                 for c in range(channels):
-                    won, place = places[c] != 255, np.int32(places[c])
+                    won, place = places[c] != NO_WINNER, np.int32(places[c])
                     targets[c] = (((top + (place >> 4)) * width + left + (place & 15)) * channels if won else 0) + c
                     amounts[c] = slope[c] if won else F32(0)
                 for c in range(channels):

@@ -71,7 +71,7 @@ def relu_lrn_on_gpu(norm: Message) -> Operation:
 
 def relu_to_pool_on_cpu(norm: Message | None, pool: Message, x: Tensor) -> Operation | None:
     """ReLU, LRN if there is one, and pooling as one kernel; None for settings that the kernel does not cover."""
-    from d2c.engines.torch.kernels import LRN_BETA, LRN_SIZE, ReluLrnPool
+    from d2c.engines.torch.kernels import LARGEST_POOL, LRN_BETA, LRN_SIZE, ReluLrnPool
 
     alpha, k = 0.0, 1.0
     if norm is not None:
@@ -79,7 +79,7 @@ def relu_to_pool_on_cpu(norm: Message | None, pool: Message, x: Tensor) -> Opera
         if (size, beta) != (LRN_SIZE, LRN_BETA) or not alpha:
             return None
     fields = pool.pooling_param
-    if fields.pool != MAX or not 0 < fields.kernel_size < 16:  # a winner's row and column share one byte
+    if fields.pool != MAX or not 0 < fields.kernel_size <= LARGEST_POOL:
         return None
     pooled, geometry = _pooled_size(fields, x), (fields.kernel_size, fields.stride, fields.pad)
     kernel: Operation = ReluLrnPool.apply
