@@ -1,15 +1,12 @@
 """Compares the PyTorch engine with real Caffe, once and blob by blob, on a net that rounding cannot upset."""
 
 import numpy as np
-import torch
-from clear_weights import clear_weights
 from support import relative_error
 
 from d2c.caffe.schema import SolverParameter
-from d2c.caffe.weights import read_weights, to_model
+from d2c.caffe.weights import read_weights
 from d2c.devices import CPU
 from d2c.engines import Step, Validated, open_engine
-from d2c.engines.torch.solver import Solver
 from d2c.gpu_check.correctness import worst_blob
 from d2c.gpu_check.short_run import ShortRun
 
@@ -28,9 +25,7 @@ class Comparison:
         usual = {"snapshot": 1, "lr_policy": "multistep", "gamma": 0.1, "stepvalue": [2]}
         usual |= {"test_iter": [1], "test_interval": 2, "test_compute_loss": True}
         self.run.solver.MergeFrom(SolverParameter(**usual | solver))
-        self.start = self.run.model("start", 0)
-        weights = clear_weights(Solver(self.run.job("start"), torch.device("cpu")))
-        self.start.write_bytes(to_model(weights).SerializeToString())
+        self.start = self.run.starting_weights()
 
     def train(self, engine, name=None, state=None):
         job = self.run.job(name or engine, None if state else self.start, state)

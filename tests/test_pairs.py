@@ -87,13 +87,12 @@ def test_preprocessing_against_slices_and_opencv():
     np.testing.assert_allclose(out[0], (enlarged - enlarged.mean()) / enlarged.std(), atol=1e-4)
 
 
-def test_a_zoomed_and_erased_view_against_opencv():
+def test_a_zoomed_view_against_opencv():
     face = np.random.default_rng(0).integers(1, 256, (3, 32, 32), np.uint8)
-    views = Views([2], [5], [True], sizes=np.array([[40, 48]]), erased=np.array([[3, 4, 10, 20]]))
+    views = Views([2], [5], [True], sizes=np.array([[40, 48]]))
     out = np.empty((1, 3, 27, 27), np.float32)
     fill_batch(out, [face], InputSpec(32, 27), views)
     expected = np.array([cv2.resize(plane.astype(np.float32), (48, 40)) for plane in face])[:, 2:29, 31:4:-1]
-    expected[:, 3:10, 4:20] = 0
     np.testing.assert_allclose(out[0], expected, atol=1e-3)
 
 
@@ -104,9 +103,20 @@ def test_random_views_stay_inside_the_face(crop, margin, zoom, erase, seed):
     corners = np.stack([views.top, views.left], axis=1)
     assert (corners >= 0).all() and (corners + crop <= views.sizes).all()
     assert views.sizes.max() <= round(1.05 * (1 + zoom) * spec.size)
-    extents = views.erased[:, 2:] - views.erased[:, :2]
-    assert views.erased.min() >= 0 and views.erased.max() <= crop and extents.max() <= crop / 2 + 1
+    extents = views.effects[-1].values.sum(axis=2)
+    assert extents.max() <= crop / 2 + 1
     assert abs(extents.all(axis=1).mean() - erase) < 0.07
+
+
+def test_erasing_sets_one_rectangle_of_the_normalised_input_to_zero():
+    spec, out = InputSpec(20, 20, mean=(1, 2, 3)), np.empty((8, 3, 20, 20), np.float32)
+    views = Augmentation(erase=1).draw(np.random.RandomState(0), spec, 8)
+    fill_batch(out, np.full((8, 3, 20, 20), 9, np.uint8), spec, views)
+    for image in out:
+        rows, columns = np.nonzero(image[0] == 0)
+        expected = np.broadcast_to(np.float32([8, 7, 6])[:, None, None], image.shape).copy()
+        expected[:, rows.min() : rows.max() + 1, columns.min() : columns.max() + 1] = 0
+        assert np.array_equal(image, expected) and 16 <= len(rows) <= 100
 
 
 def test_make_pairs_writes_readable_lists_that_runs_follow(small, tmp_path):

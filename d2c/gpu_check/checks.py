@@ -9,7 +9,7 @@ from typing import Any
 
 from d2c.datasets.build import build_synthetic
 from d2c.engines import Engine
-from d2c.gpu_check.correctness import GRADIENT_TOLERANCE, LOSS_TOLERANCE, Agreement, resume_difference
+from d2c.gpu_check.correctness import TOLERANCE, Agreement, resume_difference
 from d2c.gpu_check.short_run import ShortRun
 from d2c.gpu_check.speed import engine_speed, peer_speed
 
@@ -49,9 +49,9 @@ class Checks:
 
     def agreement(self, net: str, engine: Engine) -> tuple[bool, str]:
         if net not in self._agreements:
-            self._agreements[net] = Agreement(self._run(net, dropout=False, batch_size=8), self.reference)
+            self._agreements[net] = Agreement(self._run(net, dropout=False, batch_size=4), self.reference)
         losses, gradients = self._agreements[net].differences(engine)
-        passed = losses < LOSS_TOLERANCE and gradients < GRADIENT_TOLERANCE
+        passed = losses < TOLERANCE and gradients < TOLERANCE
         return passed, f"losses within {losses:.1e}, gradients within {gradients:.1e}"
 
     def resume(self, net: str, engine: Engine) -> tuple[bool, str]:

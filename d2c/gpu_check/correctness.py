@@ -9,9 +9,7 @@ from d2c.engines import Engine, Step
 from d2c.gpu_check.short_run import ShortRun
 from python_layers.common import Array
 
-LOSS_TOLERANCE = 1e-4
-# Rounding can put an activation on the other side of a ReLU's kink, which moves a gradient by about 1e-3.
-GRADIENT_TOLERANCE = 1e-2
+TOLERANCE = 1e-3  # between the rounding of float32 and that of TF32
 STEPS = 4
 
 
@@ -32,14 +30,14 @@ class Agreement:
         self.losses, self.gradients = self._train(reference)
 
     def _train(self, engine: Engine) -> tuple[list[Array], list[Array]]:
-        # With so small a rate the steps do not amplify each other's rounding. The history then sums their gradients.
-        job = self.run.job("net", self.start, max_iter=STEPS, base_lr=1e-7, weight_decay=0)
+        list(engine.train(self.run.job("first", self.start, max_iter=1, weight_decay=0)))
+        job = self.run.job("more", self.start, max_iter=STEPS, base_lr=1e-5, snapshot_after_train=False)
         steps = [event for event in engine.train(job) if isinstance(event, Step)]
         losses = [np.array([step.outputs[name] for name in sorted(step.outputs)]) for step in steps]
-        return losses, self.run.history("net", STEPS)
+        return losses, self.run.history("first", 1)
 
     def differences(self, engine: Engine) -> tuple[float, float]:
-        """Of the losses at the worst step, and of the gradients in the worst blob."""
+        """Of the losses at the worst step, and of the first gradient in the worst blob."""
         losses, gradients = self._train(engine)
         return worst_blob(losses, self.losses), worst_blob(gradients, self.gradients)
 

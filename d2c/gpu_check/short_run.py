@@ -8,9 +8,10 @@ import torch
 
 from d2c.caffe.prototxt import format_prototxt, read_solver
 from d2c.caffe.schema import SolverParameter, SolverState
-from d2c.caffe.weights import read_binary, to_array
+from d2c.caffe.weights import read_binary, to_array, to_model
 from d2c.engines import Job
 from d2c.engines.torch.solver import Solver
+from d2c.gpu_check.clear_weights import clear_weights
 from d2c.runs.prepare import Preparation
 from d2c.spec.resolve import resolve
 from python_layers.common import Array
@@ -41,7 +42,9 @@ class ShortRun:
         return Job(path, self.folder, self.folder / "log", (self.folder,), state, weights)
 
     def starting_weights(self) -> Path:
-        Solver(self.job("start"), torch.device("cpu")).snapshot()
+        """Weights under which two right engines give the same first gradient, to rounding."""
+        weights = clear_weights(Solver(self.job("start"), torch.device("cpu")))
+        self.model("start", 0).write_bytes(to_model(weights).SerializeToString())
         return self.model("start", 0)
 
     def model(self, name: str, iteration: int) -> Path:

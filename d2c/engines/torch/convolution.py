@@ -37,16 +37,22 @@ def _with_blobs(
     return lambda x: product(x.to(dtype), weight.to(dtype), bias.to(dtype))
 
 
-def _linear_on_cpu(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """PyTorch multiplies float32 with MKL but convolves with oneDNN, which on an AMD CPU is three times as fast.
+def _as_pointwise_convolution(pixels: Tensor, kernels: Tensor) -> Tensor:
+    """`pixels @ kernels.T`."""
+    return F.conv2d(pixels.view(1, 1, *pixels.shape).permute(0, 3, 1, 2), kernels[:, :, None, None])[0, :, 0].T
 
-    The weights play the image and the batch plays the kernels, since oneDNN copies its kernels at every call.
-    """
-    if x.dtype != torch.float32 or weight.numel() < max(_FEW_WEIGHTS, x.numel()):
+
+def _linear_on_cpu(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """PyTorch multiplies float32 with MKL but convolves with oneDNN, which on an AMD CPU is over twice as fast."""
+    if x.dtype != torch.float32 or weight.numel() < _FEW_WEIGHTS:
         return F.linear(x, weight, bias)
-    image = weight.view(1, 1, *weight.shape).permute(0, 3, 1, 2)
-    y = F.conv2d(image, x.reshape(-1, x.shape[-1], 1, 1))[0, :, 0].contiguous().view(*x.shape[:-1], -1)
-    return y if bias is None else y + bias
+    rows = x.flatten(0, -2)
+    # oneDNN copies its kernels at every call, so the smaller of the two plays that part.
+    if len(rows) < len(weight):
+        y = _as_pointwise_convolution(weight, rows).T.contiguous()
+    else:
+        y = _as_pointwise_convolution(rows, weight)
+    return (y if bias is None else y + bias).reshape(*x.shape[:-1], -1)
 
 
 def _as_one_product(x: Tensor, kernel: int, stride: int, pad: int) -> Operation:
