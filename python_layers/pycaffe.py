@@ -9,7 +9,7 @@ import tempfile
 from typing import Any, Callable, Optional
 
 from python_layers import errors
-from python_layers.solver_files import equal_parts, home_of, start_weights_of
+from python_layers.solver_files import anchored, equal_parts, home_of, start_weights_of
 
 
 def _use(caffe: Any, device: str) -> None:
@@ -53,8 +53,7 @@ def _anchor_data_layers(net: Any, home: str) -> Optional[int]:
         python = layer.python_param
         if python.module != "python_layers.pair_data" or not python.param_str:
             continue
-        settings = json.loads(python.param_str)
-        settings.update({name: os.path.join(home, settings[name]) for name in ("data", "lists") if name in settings})
+        settings = anchored(json.loads(python.param_str), home)
         if python.layer == "PairData":
             batch = settings.get("batch")
         elif python.layer == "ValidationData":

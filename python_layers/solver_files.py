@@ -1,7 +1,7 @@
 """How a solver file is read by the `caffe` launcher and by pycaffe alike."""
 
 import os
-from typing import Optional
+from typing import Any, Dict, Optional
 
 START_WEIGHTS = "start.caffemodel"
 PARTS_VARIABLE = "D2C_VALIDATION_PARTS"  # the launcher's word to the validation layer
@@ -16,6 +16,13 @@ def home_of(prototxt: str, name: str) -> str:
     if name and os.path.basename(name) == name:
         folders = [*folders[1:], working]
     return next((folder for folder in folders if os.path.exists(os.path.join(folder, name))), working)
+
+
+def anchored(settings: Dict[str, Any], home: str) -> Dict[str, Any]:
+    """A data layer's settings, with its paths starting from `home`."""
+    return dict(
+        settings, **{name: os.path.join(home, settings[name]) for name in ("data", "lists") if name in settings}
+    )
 
 
 def start_weights_of(solver: str) -> Optional[str]:

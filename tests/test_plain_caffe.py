@@ -15,6 +15,7 @@ from d2c.caffe.plain.flags import parse_call
 from d2c.caffe.plain.training import with_fields
 from d2c.caffe.prototxt import read_solver
 from d2c.caffe.weights import read_weights
+from d2c.runs.folder import RunFolder
 from d2c.scoring.model import Model
 from python_layers.solver_files import equal_parts
 
@@ -101,6 +102,19 @@ def test_train_and_test_print_the_mean_over_the_validation_faces(finished):
     for log in ((finished / "log").read_text(), run(finished, test), run(finished, test, "-iterations 3")):
         assert last_mae(log) == pytest.approx(exact, rel=2e-5)
         assert int(re.search(r"batches of (\d+)", log)[1]) <= 6
+
+
+@pytest.mark.parametrize("engine", ["caffe", "torch"])
+def test_d2c_train_validates_a_committed_solver_in_small_equal_batches(checkout, engine, monkeypatch):
+    monkeypatch.chdir(checkout)
+    net = checkout / NET
+    net.write_text(re.sub(r'"parts": \d+', '"parts": 1', net.read_text()))
+    set_solver(checkout, test_iter=1)
+    d2c("train --solver prototxt/d2c_small_solver.prototxt --out run --engine", engine)
+    scores, (parts,) = d2c_json("evaluate --validation run"), read_solver(checkout / "run/solver.prototxt").test_iter
+    assert scores["count"] / parts <= 6
+    validated = RunFolder(checkout / "run").read_curves().validations[4]
+    assert validated["age_mae"] == pytest.approx(scores["mae"], rel=2e-5)
 
 
 def test_a_runs_own_net_is_tested_from_any_folder(trained, tmp_path):

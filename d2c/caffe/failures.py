@@ -20,7 +20,7 @@ _EXPLANATIONS = {
     "invalid device function": _NO_CODE,
     "unsupported toolchain": _NO_CODE,  # only the PTX fits, and the driver is too old to compile it
     "driver version is insufficient": "NVIDIA's driver is missing, or too old for this Caffe's CUDA.",
-    "out of memory": "the GPU is out of memory. A smaller batch needs less.",
+    "cudaSuccess (2 vs. 0)": "the GPU is out of memory. A smaller batch needs less.",
     "Unknown layer type: Python": "this Caffe has no Python layers. Build it with WITH_PYTHON_LAYER=1.",
 }
 

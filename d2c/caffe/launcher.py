@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from d2c.caffe.plain.flags import Call, check_call, parse_call
-from d2c.caffe.plain.nets import Plan, say
+from d2c.caffe.plain.plan import Plan, say
 from d2c.caffe.plain.scoring import prepare_scoring, read_model_flag
 from d2c.caffe.plain.training import Training
 from d2c.caffe.process import SupervisedProcess
 from d2c.caffe.runtime import Runtime, find_runtime
 from d2c.caffe.schema import Message
-from d2c.devices import CPU, choose_device
+from d2c.devices import CPU
 from d2c.errors import UserError
 
 
@@ -29,11 +29,9 @@ def _settle_device(runtime: Runtime, call: Call, net: Message, solver: Message |
         say(f"using {runtime.description} on GPUs {gpus}")
         return
     asked = int(gpus) if gpus else None
-    device = choose_device(runtime, CPU if call.cpu else asked, solver)
+    device = runtime.choose_device(CPU if call.cpu else asked, solver)
     if device != CPU:
         call.flags["gpu"] = str(device)
-    elif not call.cpu and not (solver and solver.HasField("solver_mode")):
-        runtime.warn_of_idle_gpu()
     say(f"using {runtime.describe(device)}")
 
 

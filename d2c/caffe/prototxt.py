@@ -66,3 +66,8 @@ def in_phase(layer: Message, phase: int) -> bool:
 def is_python(layer: Message, name: str) -> bool:
     """Whether this is our own Python layer of that class name."""
     return bool(layer.python_param.module.startswith("python_layers.") and layer.python_param.layer == name)
+
+
+def find_layer(net: Message, name: str) -> Message | None:
+    """Our own Python layer of that class name, if the net has it."""
+    return next((layer for layer in net.layer if is_python(layer, name)), None)

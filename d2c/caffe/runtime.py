@@ -8,13 +8,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import python_layers
 from d2c.caffe.builds import CUDA, Build, build_in_use, has_managed_build
 from d2c.caffe.failures import cause_of_failure
-from d2c.devices import CPU, Device
+from d2c.devices import CPU, Device, choose_device
 from d2c.errors import UserError
 from d2c.nvidia import visible_gpus
+
+if TYPE_CHECKING:
+    from d2c.caffe.schema import Message
 
 LAYERS = Path(python_layers.__file__).parent
 # A CMake or make build tree, then an installed one.
@@ -80,10 +84,13 @@ class Runtime:
         name = f" ({visible_gpus()[device].name})" if device < self.gpu_count() else ""
         return f"{self.description} on GPU {device}{name}"
 
-    def warn_of_idle_gpu(self) -> None:
-        """For when nobody asked for the CPU, and yet it is used."""
-        for line in self.gpu_report() if self.gpu_count() else ():
-            print(line, file=sys.stderr, flush=True)
+    def choose_device(self, asked: Device | None = None, solver: "Message | None" = None) -> Device:
+        """By the one rule. If nobody asked for the CPU and yet it is used, it says why each GPU stays idle."""
+        device = choose_device(self, asked, solver)
+        wanted_cpu = asked == CPU or (solver is not None and solver.HasField("solver_mode"))
+        if device == CPU and not wanted_cpu and self.gpu_count():
+            print(*self.gpu_report(), sep="\n", file=sys.stderr, flush=True)
+        return device
 
 
 @cache

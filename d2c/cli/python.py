@@ -6,7 +6,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from d2c.cli.options import one_gpu
-from d2c.devices import CPU, choose_device
+from d2c.devices import CPU
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -32,9 +32,7 @@ def run(options: Namespace) -> None:
     from d2c.caffe.runtime import LAYERS, find_runtime
 
     runtime = find_runtime()
-    device = choose_device(runtime, options.device)
-    if device == CPU and options.device is None:
-        runtime.warn_of_idle_gpu()
+    device = runtime.choose_device(options.device)
     print(f"Using {runtime.describe(device)}", file=sys.stderr, flush=True)
     # python_layers/pycaffe.py reads these.
     variables = {"D2C_PYCAFFE_DEVICE": str(device), "D2C_PYCAFFE_ASKED": "" if options.device is None else "1"}

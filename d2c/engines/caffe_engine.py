@@ -16,7 +16,7 @@ from d2c.caffe.prototxt import read_net_if_possible, read_solver
 from d2c.caffe.runtime import Runtime, find_runtime
 from d2c.caffe.schema import TEST, TRAIN, Message
 from d2c.caffe.threads import thread_variables
-from d2c.devices import CPU, Device, choose_device
+from d2c.devices import CPU, Device
 from d2c.engines import Event, Job
 from d2c.engines.caffe_log import parse_log
 from d2c.errors import UserError
@@ -74,9 +74,7 @@ class CaffeEngine:
         if bf16:
             raise UserError("Caffe has no bf16; use --engine torch")
         self.runtime = find_runtime()
-        self.device = choose_device(self.runtime, device, solver)
-        if self.device == CPU and device is None and solver is None:
-            self.runtime.warn_of_idle_gpu()
+        self.device = self.runtime.choose_device(device, solver)
         self._process: SupervisedProcess | None = None
         self._interrupted = False
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from d2c.caffe.prototxt import format_prototxt, is_python, layer_settings, read_net, read_solver, solver_home
 from d2c.caffe.schema import Message
+from d2c.caffe.validation import validation_pass, with_parts
 from d2c.datasets.table import Dataset, find_dataset
 from d2c.errors import UserError
 from d2c.files import exclusively, write_file
@@ -86,9 +87,20 @@ def _data_digests(net: Message, home: Path) -> dict[str, str]:
     return digests
 
 
+def _size_validation(net_path: Path, net: Message, solver: Message, home: Path) -> bytes:
+    """Sets the solver's test_iter and returns the net's text, so that a pass sees each face once, as `caffe` does."""
+    text = net_path.read_bytes()
+    if len(solver.test_iter) == 1 and (sizes := validation_pass(net, home)):
+        _, parts = sizes
+        if (edited := with_parts(text, parts)) != text:
+            solver.test_iter[0] = parts
+            return edited
+    return text
+
+
 @contextmanager
 def open_edited(folder: Path, solver_path: Path, weights: Path | None = None) -> Iterator[RunFolder]:
-    """A run of the user's own solver and net, exactly as written."""
+    """A run of the user's own solver and net, as written but for the size of a validation batch."""
     solver = read_solver(solver_path)
     home, layers = solver_home(solver_path, solver), solver_path.absolute().parent
     if not solver.net or not (home / solver.net).is_file():
@@ -109,7 +121,7 @@ def open_edited(folder: Path, solver_path: Path, weights: Path | None = None) ->
     }
     with _claimed(folder, Identity({}, files)) as run:
         if not run.record.prepared:
-            write_file(run.net_file, net_path.read_bytes())
+            write_file(run.net_file, _size_validation(net_path, net, solver, home))
             solver.snapshot_prefix = REPLAY_PREFIX
             write_file(run.solver_file, format_prototxt(solver, f"Run this from {home}"))
             copy_sources(sources, run.path)

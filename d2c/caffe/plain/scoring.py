@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from d2c.caffe.plain.flags import Call
-from d2c.caffe.plain.nets import Plan, find_layer, plan_validation, say
-from d2c.caffe.prototxt import in_phase, layer_settings, read_net_if_possible
+from d2c.caffe.plain.plan import Plan, plan_validation, say
+from d2c.caffe.prototxt import find_layer, in_phase, layer_settings, read_net_if_possible
 from d2c.caffe.schema import TEST, TRAIN, Message, NetParameter
 from d2c.caffe.threads import thread_variables
 from d2c.errors import UserError

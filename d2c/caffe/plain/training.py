@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import IO
 
 from d2c.caffe.plain.flags import Call
-from d2c.caffe.plain.nets import Plan, find_layer, plan_validation, say
+from d2c.caffe.plain.plan import Plan, plan_validation, say
 from d2c.caffe.plain.snapshots import check_solverstate, files_after, move_aside
-from d2c.caffe.prototxt import read_net_if_possible, read_solver, solver_home
+from d2c.caffe.prototxt import find_layer, read_net_if_possible, read_solver, solver_home
 from d2c.caffe.schema import TRAIN, NetParameter
 from d2c.caffe.threads import thread_variables
 from d2c.errors import UserError
