@@ -127,6 +127,9 @@ class Batches:
         """One of `parts` nearly equal batches, so that a pass sees each validation face once."""
         if not len(self.validation):
             raise UserError(f"{self.lists} has no validation faces; remove test_iter from the solver")
-        parts = np.array_split(self.validation, min(self.parts, len(self.validation)))
-        keys = parts[number % self.parts % len(parts)]
+        parts = min(self.parts, len(self.validation))
+        part = number % self.parts % parts
+        size, longer = divmod(len(self.validation), parts)  # the first few have one more
+        start = part * size + min(part, longer)
+        keys = self.validation[start : start + size + (part < longer)]
         return keys, centre_views(self.spec, len(keys))

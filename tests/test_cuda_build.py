@@ -20,7 +20,7 @@ from d2c.caffe.architectures import nvcc_flags, parse_architectures, plan_archit
 from d2c.caffe.builds import BUILDS, CUDA, has_managed_build
 from d2c.caffe.conda import pinned_packages
 from d2c.caffe.make import OUTPUT
-from d2c.caffe.plain.training import with_fields
+from d2c.caffe.prototxt import with_fields
 from d2c.errors import UserError
 from d2c.nvidia import Gpu, visible_gpus
 

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from support import BIN, ROOT, d2c, d2c_json, finish, start, words
 
 from d2c.caffe.plain.flags import parse_call
-from d2c.caffe.plain.training import with_fields
-from d2c.caffe.prototxt import read_solver
+from d2c.caffe.prototxt import read_solver, with_fields
 from d2c.caffe.weights import read_weights
 from d2c.runs.folder import RunFolder
 from d2c.scoring.model import Model

@@ -14,6 +14,7 @@ from support import ROOT, d2c, d2c_json, finish, refusal, start, steps_taken, wa
 from d2c.caffe.prototxt import read_solver
 from d2c.caffe.weights import read_weights
 from d2c.datasets.build import build_synthetic
+from d2c.datasets.table import Dataset
 from d2c.engines import Step
 from d2c.runs.curves import Curves
 from d2c.runs.folder import RunFolder
@@ -161,7 +162,7 @@ def test_edited_prototxts_run_and_an_abort_is_one_line(small, tmp_path):
     # A layer with settings that the library's schema lacks.
     net.write_text(text.replace('type: "ReLU"', 'type: "ELU" elu_param { alpha: 0.5 }', 1))
     d2c("train --solver", solver, "--out", tmp_path / "run")
-    assert d2c_json("evaluate", tmp_path / "run")["count"] == 80
+    assert d2c_json("evaluate", tmp_path / "run")["count"] == len(Dataset(small).split().test)
 
 
 def test_a_users_own_head_and_loss_learn(small, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from google.protobuf import text_format
 from d2c.caffe.schema import Message, NetParameter, SolverParameter
 from d2c.errors import UserError
 from python_layers.solver_files import home_of
+
+_STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 
 
 def _parse(path: Path, message: Message, strict: bool) -> Message:
@@ -50,6 +53,14 @@ def format_prototxt(message: Message, comment: str = "") -> str:
     """Caffe's text format, with the JSON in param_str left readable."""
     text = re.sub(r'param_str: "(.*)"$', _single_quoted, text_format.MessageToString(message), flags=re.M)
     return "".join(f"# {line}".rstrip() + "\n" for line in comment.splitlines()) + text
+
+
+def with_fields(solver_text: str, fields: Mapping[str, str]) -> str:
+    """Edits the text, so that fields beyond our schema stay. Comments and strings are matched to pass over them."""
+    names = "|".join(fields)
+    pattern = rf"#.*|{_STRING}|(\b(?:{names})\s*:\s*(?:{_STRING}|\[[^\]]*\]|[\w.+-]+)(?:\s*[,;])?)"
+    kept = re.sub(pattern, lambda match: "" if match[1] else match[0], solver_text)
+    return kept + "\n" + "".join(f"{name}: {value}\n" for name, value in fields.items())
 
 
 def layer_settings(layer: Message) -> dict[str, Any]:

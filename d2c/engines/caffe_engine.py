@@ -12,16 +12,19 @@ import numpy as np
 
 from d2c.caffe.failures import cause_of_failure
 from d2c.caffe.process import SupervisedProcess
-from d2c.caffe.prototxt import read_net_if_possible, read_solver
+from d2c.caffe.prototxt import find_layer, layer_settings, read_net_if_possible, read_solver, with_fields
 from d2c.caffe.runtime import Runtime, find_runtime
 from d2c.caffe.schema import TEST, TRAIN, Message
 from d2c.caffe.threads import thread_variables
+from d2c.caffe.validation import validation_pass
 from d2c.devices import CPU, Device
 from d2c.engines import Event, Job
 from d2c.engines.caffe_log import parse_log
 from d2c.errors import UserError
+from d2c.files import write_file
 from d2c.nets.deploy import outputs_of
 from python_layers.common import Array
+from python_layers.solver_files import PARTS_VARIABLE
 from python_layers.wire import receive, send
 
 
@@ -67,6 +70,21 @@ class CaffeForward:
         self._log.close()
 
 
+def _fit_to_caffe(job: Job) -> tuple[Path, dict[str, str]]:
+    """The solver file and the variables to run with. Caffe's validation is exact only in equal batches."""
+    solver = read_solver(job.solver, strict=False)
+    net = read_net_if_possible(job.home / solver.net)
+    variables = thread_variables(net, TRAIN)
+    validation = find_layer(net, "ValidationData")
+    is_whole_pass = validation and list(solver.test_iter) == [layer_settings(validation).get("parts", 1)]
+    if not is_whole_pass or (sizes := validation_pass(net, job.home)) is None:
+        return job.solver, variables
+    _, parts = sizes
+    fitted = job.solver.with_name(f".caffe.{job.solver.name.lstrip('.')}")
+    write_file(fitted, with_fields(job.solver.read_text(encoding="utf-8"), {"test_iter": str(parts)}))
+    return fitted, variables | {PARTS_VARIABLE: str(parts)}
+
+
 class CaffeEngine:
     name, bf16 = "caffe", False
 
@@ -87,17 +105,16 @@ class CaffeEngine:
             self._process.send_signal(signal.SIGINT)
 
     def train(self, job: Job) -> Generator[Event, None, None]:
-        arguments = [self.runtime.program("caffe"), "train", "-solver", str(job.solver)]
+        solver, variables = _fit_to_caffe(job)
+        arguments = [self.runtime.program("caffe"), "train", "-solver", str(solver)]
         gpu = None if self.device == CPU else self.device
         for flag, value in (("-snapshot", job.snapshot), ("-weights", job.weights), ("-gpu", gpu)):
             if value is not None:
                 arguments += [flag, str(value)]
-        net = read_net_if_possible(job.home / read_solver(job.solver, strict=False).net)
-        threads = thread_variables(net, TRAIN)
         kept: list[str] = []
         with (
             job.log.open("a", buffering=1, encoding="utf-8") as log,
-            closing(SupervisedProcess(self.runtime, arguments, job.layer_folders, job.home, threads)) as process,
+            closing(SupervisedProcess(self.runtime, arguments, job.layer_folders, job.home, variables)) as process,
         ):
 
             def keep(line: str) -> None:

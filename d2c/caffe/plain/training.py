@@ -2,15 +2,13 @@
 
 import json
 import os
-import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
 
 from d2c.caffe.plain.flags import Call
 from d2c.caffe.plain.plan import Plan, plan_validation, say
 from d2c.caffe.plain.snapshots import check_solverstate, files_after, move_aside
-from d2c.caffe.prototxt import find_layer, read_net_if_possible, read_solver, solver_home
+from d2c.caffe.prototxt import find_layer, read_net_if_possible, read_solver, solver_home, with_fields
 from d2c.caffe.schema import TRAIN, NetParameter
 from d2c.caffe.threads import thread_variables
 from d2c.errors import UserError
@@ -19,15 +17,6 @@ from d2c.machine import take_lock
 from python_layers.solver_files import start_weights_of
 
 _HDF5 = 0  # of SnapshotFormat
-_STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
-
-
-def with_fields(solver_text: str, fields: Mapping[str, str]) -> str:
-    """Edits the text, so that fields beyond our schema stay. Comments and strings are matched to pass over them."""
-    names = "|".join(fields)
-    pattern = rf"#.*|{_STRING}|(\b(?:{names})\s*:\s*(?:{_STRING}|\[[^\]]*\]|[\w.+-]+)(?:\s*[,;])?)"
-    kept = re.sub(pattern, lambda match: "" if match[1] else match[0], solver_text)
-    return kept + "\n" + "".join(f"{name}: {value}\n" for name, value in fields.items())
 
 
 class Training:
