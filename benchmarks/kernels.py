@@ -18,7 +18,7 @@ CASES: dict[str, tuple[tuple[int, ...], Callable[[Net], str]]] = {
     "ReLU, LRN and pool1": ((64, 96, 55, 55), lambda net: net.max_pool("y", net.lrn("norm", net.relu("data")))),
     "ReLU and pool5": ((64, 256, 13, 13), lambda net: net.max_pool("y", net.relu("data"))),
     "conv2 by spectra": ((64, 96, 27, 27), lambda net: net.conv("y", "data", 256, 5, group=2)),
-    "conv3 on a 3x3 map as one product": ((64, 256, 3, 3), lambda net: net.conv("y", "data", 384, 3)),
+    "conv3 on a 3x3 map as one product": ((16, 256, 3, 3), lambda net: net.conv("y", "data", 384, 3)),
     "fc6": ((64, 256, 6, 6), lambda net: net.fc("y", "data", 4096)),
 }
 

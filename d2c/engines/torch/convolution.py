@@ -102,13 +102,12 @@ def convolution(context: Context, layer: Message, x: Tensor) -> Operation:
         return F.conv2d(x, weight, bias, stride, pad, groups=group)
 
     product: Operation = convolve
-    on_matrix_units = context.tuning == "gpu" or context.dtype == torch.bfloat16
     keeps_size = stride == 1 and kernel == 2 * pad + 1
     if context.tuning == "cpu" and group == 1 and (max(x.shape[2:]) + 2 * pad - kernel) // stride < _TINY_MAP:
         product = _as_one_product(x, kernel, stride, pad)
     elif context.tuning == "cpu" and keeps_size and kernel >= _LARGE_KERNEL and x.shape[3] >= _LEAST_SPECTRAL_MAP:
         product = SpectralConvolution(x.shape[3], kernel, group, context.dtype)
-    elif on_matrix_units and group == 1 and stride >= _LARGE_STRIDE and not pad:
+    elif context.tuning == "gpu" and group == 1 and stride >= _LARGE_STRIDE and not pad:
         product = _on_blocks(x, kernel, stride)
     shape = (fields.num_output, x.shape[1] // group, kernel, kernel)
     return _with_blobs(product, context, layer, fields, shape, context.dtype)

@@ -5,10 +5,13 @@ under a kernel of 5 takes 43 products, not 135. The transforms are nearly orthog
 """
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from d2c.engines.torch.context import Operation
 
 
 def _transforms(width: int, kernel: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -31,6 +34,22 @@ def _transforms(width: int, kernel: int) -> tuple[Tensor, Tensor, Tensor]:
     )
 
 
+class _RowTransform(torch.autograd.Function):
+    """`matrix @ row` for each row. Autograd's own backward would copy the transposed matrix once for every row."""
+
+    @staticmethod
+    def forward(context: Any, matrix: Tensor, rows: Tensor) -> Tensor:
+        context.transposed = matrix.T.contiguous()
+        return matrix.expand(len(rows), -1, -1).bmm(rows)
+
+    @staticmethod
+    def backward(context: Any, slopes: Tensor) -> tuple[None, Tensor]:
+        return None, context.transposed.expand(len(slopes), -1, -1).bmm(slopes)
+
+
+_transform_rows: Operation = _RowTransform.apply
+
+
 class SpectralConvolution:
     """For channels-last maps, stride 1, and padding that keeps the size."""
 
@@ -41,7 +60,7 @@ class SpectralConvolution:
     def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         (count, _, height, width), (outputs, inputs, kernel, _) = x.shape, weight.shape
         rows, products = count * height, len(self.of_rows)
-        spectra = self.of_rows.expand(rows, -1, -1).bmm(x.permute(0, 2, 3, 1).reshape(rows, width, -1))
+        spectra = _transform_rows(self.of_rows, x.permute(0, 2, 3, 1).reshape(rows, width, -1))
         taps = self.of_taps @ weight.permute(3, 0, 2, 1).reshape(kernel, -1)
         # Each product is a convolution of its own down the columns, and so a group of one large convolution.
         summed = F.conv2d(
@@ -50,7 +69,7 @@ class SpectralConvolution:
             padding=(0, kernel // 2),
             groups=products * self.group,
         )
-        y = self.inverse.expand(rows, -1, -1).bmm(summed.permute(0, 2, 3, 1).reshape(rows, products, outputs))
+        y: Tensor = _transform_rows(self.inverse, summed.permute(0, 2, 3, 1).reshape(rows, products, outputs))
         if bias is not None:
             y += bias
         return y.view(count, height, width, outputs).permute(0, 3, 1, 2)
