@@ -1,6 +1,7 @@
 """Caffe's solver: its steps, its validation passes and its snapshot files."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,13 @@ def _in_layout_of(weights: Tensor, gradient: Tensor | None) -> Tensor | None:
     if gradient is None or gradient.stride() == weights.stride():
         return gradient
     return torch.empty_like(weights).copy_(gradient)
+
+
+def _forward_backward(net: TorchNet, learnt: list[Tensor], inputs: dict[str, Tensor]) -> Pass:
+    outputs = net.losses(inputs)
+    gradients = torch.autograd.grad(outputs["loss"], learnt, allow_unused=True)
+    values = torch.stack([value.detach() for value in outputs.values()])
+    return list(outputs), values, list(map(_in_layout_of, learnt, gradients))
 
 
 def _to_blobs(tensors: list[Tensor]) -> list[Message]:
@@ -106,16 +114,10 @@ class Solver:
     def _skip_stopped_branches(self) -> None:
         self._stopped = [stop.top for stop in self.net.rank_stops if stop.stopped]
         self.net.leave_out(self._stopped)
-        self._run_pass: Callable[[dict[str, Tensor]], Pass] = self._forward_backward
+        # Not a method: in a cycle with the solver, the last restart's weights would stay in memory.
+        self._run_pass: Callable[[dict[str, Tensor]], Pass] = partial(_forward_backward, self.net, self.updater.learnt)
         if self.device.type == "cuda" and self.net.stays_on_device:
-            self._run_pass = Recorded(self._forward_backward)
-
-    def _forward_backward(self, inputs: dict[str, Tensor]) -> Pass:
-        outputs = self.net.losses(inputs)
-        learnt = self.updater.learnt
-        gradients = torch.autograd.grad(outputs["loss"], learnt, allow_unused=True)
-        values = torch.stack([value.detach() for value in outputs.values()])
-        return list(outputs), values, list(map(_in_layout_of, learnt, gradients))
+            self._run_pass = Recorded(self._run_pass)
 
     def _seed_dropout(self, position: int) -> None:
         """Like the batch, the masks depend on the seed and the position alone."""
