@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from support import ROOT, d2c, d2c_json, in_caffe, refusal, relative_error
 
 from d2c.caffe.schema import LayerParameter
+from d2c.datasets.table import Dataset
 from d2c.devices import CPU
 from d2c.engines import Step, open_engine
 from d2c.engines.torch import solver as torch_solver
@@ -24,6 +25,7 @@ from d2c.gpu_check.correctness import resume_difference, worst_blob
 from d2c.gpu_check.short_run import ShortRun
 from d2c.nets.heads import HEADS
 from d2c.nets.trunks import TRUNKS
+from d2c.runs.folder import RunFolder
 from python_layers import l1_loss
 
 
@@ -139,6 +141,14 @@ def test_caffe_deploys_what_torch_trained(caffe, small, tmp_path):
     d2c("train --engine torch --net ldl --max-iter 20 --batch-size 8 --data", small, "--out", tmp_path)
     scores = [d2c_json("evaluate", tmp_path, "--engine", engine) for engine in ("caffe", "torch")]
     assert scores[0]["expected_mae"] == pytest.approx(scores[1]["expected_mae"], abs=1e-3)
+
+
+def test_validation_is_the_mean_over_faces_when_batches_are_unequal(small, tmp_path):
+    count = len(Dataset(small).split().validation)
+    batch = next(size for size in range(4, count, 2) if count % -(-count // size))
+    d2c("train --engine torch --net base --max-iter 1 --batch-size", batch, "--data", small, "--out", tmp_path / "run")
+    logged = RunFolder(tmp_path / "run").read_curves().validations[1]["age_mae"]
+    assert logged == pytest.approx(d2c_json("evaluate --validation", tmp_path / "run")["mae"], rel=1e-5)
 
 
 @pytest.mark.parametrize(

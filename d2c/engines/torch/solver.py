@@ -172,13 +172,17 @@ class Solver:
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:
-        batches = []
+        """The mean of each loss over the validation faces, whatever the sizes of their batches."""
+        sums: dict[str, Tensor] = {}
+        faces = 0
         with exact_arithmetic(self.device):
             for _ in range(self.settings.test_iter[0]):
-                inputs = self.test_feed.batch(*self.test_feed.batches.validating(self.tested))
-                batches.append(self.test_net.losses(inputs))
+                keys, views = self.test_feed.batches.validating(self.tested)
+                for name, loss in self.test_net.losses(self.test_feed.batch(keys, views)).items():
+                    sums[name] = sums.get(name, 0) + len(keys) * loss
+                faces += len(keys)
                 self.tested += 1
-        return {name: float(torch.stack([batch[name] for batch in batches]).mean()) for name in batches[0]}
+        return {name: float(total) / faces for name, total in sums.items()}
 
     def snapshot(self) -> None:
         for stop in self.net.rank_stops:
