@@ -1,12 +1,16 @@
 """The one exception type for faults that users can mend."""
 
-from collections.abc import Mapping
+import io
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TypeVar
 
 from python_layers.errors import UserError
 
-__all__ = ["UserError", "look_up", "require_extra"]
+__all__ = ["UserError", "look_up", "reporting_errors", "require_extra"]
 
 T = TypeVar("T")
 
@@ -27,3 +31,25 @@ def look_up(choices: Mapping[str, T], name: str, what: str) -> T:
 def require_extra(extra: str, purpose: str) -> None:
     if not all(find_spec(module) for module in _EXTRAS[extra]):
         raise UserError(f"{purpose} needs the '{extra}' extra. In the d2c source folder: pip install '.[{extra}]'")
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    """The one place where errors that users can mend become messages."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        yield
+        sys.stdout.flush()
+    except UserError as error:
+        sys.exit(f"error: {error}")
+    except BrokenPipeError:  # such as `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except OSError as error:
+        sys.exit(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+    except MemoryError:
+        sys.exit("error: out of memory")
+    except KeyboardInterrupt as stop:
+        print(str(stop) or "interrupted", file=sys.stderr)
+        sys.exit(130)

@@ -2,13 +2,12 @@
 
 import csv
 import errno
-import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from charset_normalizer import from_bytes
 from filelock import FileLock, Timeout
@@ -37,10 +36,6 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_file(path: Path, content: str | bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
-
-
-def write_stored(path: Path, content: dict[str, Any]) -> None:
-    write_file(path, json.dumps({"format": 1, **content}, indent=1) + "\n")
 
 
 def read_user_text(path: Path) -> str:

@@ -155,6 +155,31 @@ def _facts_of_run_1(settings: Description, folder: Path, ages: list[int], net: A
     }
 
 
+def _study_from_1(study: Description, path: Path) -> Description:
+    keys = {"max_iter": "schedule.max_iter", "batch_size": "solver.batch_size"}
+    settings = {keys[name]: value for name, value in study["budget"].items() if value}
+    return {"kind": "reproduce", "datasets": study["datasets"], "settings": settings, "exhibits": None}
+
+
+def _result_from_1(result: Description, path: Path) -> Description:
+    """Version 1 has no spec, so nothing can show it to be stale. Its runs on validation had test scores too."""
+    result["engines"] = _engines_from_1(result["engines"])
+    result["lr_drops"] = result.pop("rate_drops", [])
+    if "validation_loss" in result:
+        return result | {"purpose": "tuning"}
+    return result | {"purpose": "validation" if "validation_mae" in result["scores"] else "test"}
+
+
+def _source_from_1(source: Description, path: Path) -> Description:
+    """Version 1 had a digest of the source's path, which says nothing of its labels."""
+    return {"digest": None}
+
+
+def _timing_from_1(timing: Description, path: Path) -> Description:
+    """Version 1 kept only the median."""
+    return timing | {"seconds": [timing["seconds"]]}
+
+
 # By kind and by the version that each one reads.
 UPGRADES: dict[tuple[str, int], Callable[[Description, Path], Description]] = {
     ("dataset", 1): _dataset_from_1,
@@ -164,4 +189,8 @@ UPGRADES: dict[tuple[str, int], Callable[[Description, Path], Description]] = {
     ("scores", 1): lambda scores, path: scores | {"model": None, "fingerprint": None},
     ("interval", 1): _interval_from_1,
     ("run", 1): _run_from_1,
+    ("study", 1): _study_from_1,
+    ("result", 1): _result_from_1,
+    ("source", 1): _source_from_1,
+    ("timing", 1): _timing_from_1,
 }

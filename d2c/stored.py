@@ -15,9 +15,10 @@ VERSIONS = {
     "scores": 2,
     "interval": 2,
     "run": 2,
-    "study": 1,
-    "result": 1,
-    "timing": 1,
+    "study": 2,
+    "result": 2,
+    "timing": 2,
+    "source": 2,  # of a dataset that a study built
 }
 
 

@@ -7,8 +7,8 @@ from d2c.nets.trunks import Features
 
 def huber_with_ranking(net: Net, features: Features, task: Task) -> None:
     age = net.output("age", features.last, 1, start=(task.youngest + task.oldest) / 2)
-    net.python("huber_loss.HuberLoss", "age_loss", [age, "true_age"], {"delta": 2}, loss_weight=[0.5])
+    net.loss("huber_loss.HuberLoss", "age_loss", age, "true_age", weight=0.5, delta=task.settings["delta"])
     rank_branch(net, features, task)
 
 
-HEAD = Head(huber_with_ranking, settings=("beta",))
+HEAD = Head(huber_with_ranking, settings={"delta": 2, "beta": 0.5})

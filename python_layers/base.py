@@ -94,19 +94,27 @@ class Loss(Layer):
     """A loss of (prediction, target). Subclasses give `compute`; the loss weight is applied here."""
 
     bottoms = 2
+    per_face_target = False  # the target is a column, such as the ages, whatever the prediction's width
+
+    def shaped_target(self, predicted: Array, target: Array) -> Array:
+        return target.reshape((len(predicted), 1) if self.per_face_target else predicted.shape)
 
     def compute(self, predicted: Array, target: Array) -> Tuple[float, Array]:
         """The loss and its gradient with respect to `predicted`."""
         raise NotImplementedError("a loss must define compute")
 
     def reshape(self, bottom: Blobs, top: Blobs) -> None:
-        if bottom[0].data.size != bottom[1].data.size:
-            raise UserError(f"its bottoms differ in size: {bottom[0].data.shape} and {bottom[1].data.shape}")
+        predicted, target = bottom[0].data, bottom[1].data
+        if target.size != (len(predicted) if self.per_face_target else predicted.size):
+            raise UserError(
+                f"its bottoms differ in size: {predicted.shape} and {target.shape}. "
+                "A loss of a distribution and an age sets per_face_target = True."
+            )
         super().reshape(bottom, top)
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         predicted = bottom[0].data
-        top[0].data[...], self.gradient = self.compute(predicted, bottom[1].data.reshape(predicted.shape))
+        top[0].data[...], self.gradient = self.compute(predicted, self.shaped_target(predicted, bottom[1].data))
 
     def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
         if propagate_down[0]:

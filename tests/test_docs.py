@@ -4,24 +4,36 @@ import re
 import shlex
 
 import pytest
-from support import ROOT
+from support import ROOT, d2c
 
 from d2c.cli import build_parser
-from d2c.studies.report import report_markdown, report_sheets
+from d2c.studies.paper_report import asked_so_far, paper_report
+from d2c.studies.report import report_markdown
 from d2c.studies.study import Study
-from d2c.studies.verdicts import judge_claims
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_report_and_the_readmes_verdicts_come_from_the_result_files():
     study = Study(ROOT / "docs/results")
-    sheets = report_sheets(study, judge_claims(study))
-    assert (ROOT / "docs/results/report.md").read_text(encoding="utf-8") == report_markdown(sheets)
-    shown = re.findall(r"^\| (holds|contradicted|unresolved|not run) \| (.*) \|$", PAGES[0].read_text(), re.MULTILINE)
-    assert {claim: outcome for outcome, claims in shown for claim in claims.split("; ")} == {
-        claim: outcome for claim, outcome, _ in sheets[0].rows
-    }
+    report = paper_report(study, asked_so_far(study))
+    assert (ROOT / "docs/results/report.md").read_text(encoding="utf-8") == report_markdown(report)
+    claims = {}
+    for claim, outcome, *_ in report.sheets[0].rows:
+        claims.setdefault(outcome, []).append(claim)
+    expected = {outcome: "; ".join(texts) for outcome, texts in claims.items()}
+    expected["unresolved"] = f"The other {len(claims['unresolved'])}"
+    row = r"^\| (holds|contradicted|smaller than published|confounded|unresolved) \| (.*) \|$"
+    assert dict(re.findall(row, PAGES[0].read_text(encoding="utf-8"), re.MULTILINE)) == expected
+
+
+def test_the_manuals_new_loss_becomes_a_latex_table(caffe, small, tmp_path):
+    page = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
+    for name, text in re.findall(r"```\w+\n# (\S+)\n(.*?)```", page, re.DOTALL):
+        (tmp_path / name).write_text(text)
+    d2c("study --seeds 1 --max-iter 2 --batch-size 4", tmp_path / "log_cosh.toml", "--data", small, "--out", tmp_path)
+    table = (tmp_path / "tables/comparison.tex").read_text(encoding="utf-8")
+    assert len(re.findall(r"^(L1|Log-cosh, weight = (0.5|2)) & .*\d\.\d\d", table, re.MULTILINE)) == 3
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

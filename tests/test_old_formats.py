@@ -4,11 +4,14 @@ import json
 import shutil
 
 import pytest
-from support import d2c, d2c_json, finish, sides_of, start
+from support import d2c, d2c_json, finish, refusal, sides_of, start
 
 from d2c import stored
 from d2c.caffe.schema import SolverState
 from d2c.errors import UserError
+from d2c.files import read_csv
+from d2c.runs.curves import Curves
+from d2c.runs.folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("caffe")
 NUMBERS = ("iteration", "count", "mae", "cs5", "constant_mae", "gender_accuracy", "cumulative_score")
@@ -25,6 +28,17 @@ def test_a_finished_run_and_its_dataset(released):
     assert_scores_as_released(released / "finished", released, "finished")
 
 
+def test_a_finished_run_can_be_continued(released):
+    assert "Trained 45" in d2c("train --max-iter 45 --resume", released / "finished", "--data", released / "data")
+    assert_scores_as_released(released / "finished/snapshots/net_iter_40.caffemodel", released, "finished")
+
+
+def test_an_interrupted_run_without_its_curves_keeps_its_snapshot(released):
+    (released / "interrupted/curves.jsonl").unlink()
+    assert "Put it back" in refusal("train --resume", released / "interrupted", "--data", released / "data")
+    assert list(released.glob("interrupted/snapshots/*.caffemodel"))
+
+
 def test_a_plain_caffe_snapshot(released):
     assert_scores_as_released(released / "plain/snapshots/net_iter_20.caffemodel", released, "plain")
 
@@ -37,18 +51,30 @@ def test_an_export(released):
     assert [face["age"] for face in now] == pytest.approx([face["age"] for face in then], rel=1e-4)
 
 
-def test_an_interrupted_run_ends_as_the_unbroken_one_did(released):
-    options = ("--max-iter 300 --batch-size 4 --window 10 --net", released / "tiny.py", "--data", released / "data")
-    d2c("train", *options, "--out", released / "interrupted")
-    assert_scores_as_released(released / "interrupted", released, "unbroken")
+@pytest.mark.parametrize("same_command", [True, False])
+def test_an_interrupted_run_goes_on_as_the_unbroken_one_did_and_finishes(released, same_command):
+    options = ("--max-iter 300 --batch-size 4 --window 10 --net", released / "tiny.py", "--out")
+    d2c("train --data", released / "data", *(options if same_command else ["--resume"]), released / "interrupted")
+    run = RunFolder(released / "interrupted")
+    # Later on, another machine's rounding has grown enough to move a plateau.
+    now, then = (
+        [step.outputs["loss"] for step in curves.steps[:80]]
+        for curves in (run.read_curves(), Curves(released / "unbroken.jsonl"))
+    )
+    assert now == pytest.approx(then, rel=1e-3)
+    assert run.final_model() and run.read_curves().steps[-1].lr < 1e-3
 
 
-def test_a_study(released):
-    table = released / "study/tables/table_2.csv"
-    then = table.read_text()
-    table.unlink()
-    d2c("reproduce --report-only --out", released / "study")
-    assert table.read_text() == then
+def test_a_study_has_the_same_cells_and_trains_nothing_again(released):
+    def cells():
+        return [(row[""], row["Average (ours)"][:12]) for row in read_csv(released / "study/tables/table_2.csv")]
+
+    then = cells()
+    shutil.rmtree(released / "study/tables")
+    options = ("--tables 2 --seeds 2 --max-iter 4 --batch-size 4 --on", released / "data", "--out", released / "study")
+    assert "finished" not in d2c("reproduce", *options)
+    assert cells() == then
+    assert "trained on caffe, not torch" in refusal("reproduce --engine torch", *options)
 
 
 def test_a_later_format_is_refused_by_name(tmp_path):

@@ -29,7 +29,7 @@ def test_every_field_is_as_the_installed_caffe_defines_it(caffe):
 
 def test_any_path_stays_text_in_a_prototxt(tmp_path):
     settings = {"data": "a 'b' \"c\" \\ é\n} layer { # \\'"}
-    net = Net("n", 1, True)
+    net = Net("n", 1, True, 0)
     net.python("m.L", "x", [], settings)
     (tmp_path / "net").write_text(format_prototxt(net.proto))
     (layer,) = read_net(tmp_path / "net").layer

@@ -58,8 +58,20 @@ class Net:
             parameters["param_str"] = json.dumps(settings)
         return self.add("Python", name, bottoms, python_param=parameters, **fields)
 
+    def loss(self, layer: str, name: str, predicted: str, target: str, weight: float = 1, **settings: Any) -> str:
+        """A subclass of python_layers.base.Loss, as module.Class. `settings` go to its `configure`."""
+        return self.python(layer, name, [predicted, target], settings, loss_weight=[weight])
+
     def l1_loss(self, name: str, predicted: str, target: str, weight: float = 1) -> str:
-        return self.python("python_layers.l1_loss.L1Loss", name, [predicted, target], loss_weight=[weight])
+        return self.loss("python_layers.l1_loss.L1Loss", name, predicted, target, weight)
+
+    def softmax(self, name: str, logits: str) -> str:
+        return self.add("Softmax", name, [logits])
+
+    def expectation(self, name: str, probabilities: str, youngest: int, oldest: int) -> str:
+        """The mean of a distribution with a column for each of those ages. Gradients pass, and it exports."""
+        ages = {"youngest": youngest, "oldest": oldest}
+        return self.python("python_layers.expectation.Expectation", name, [probabilities], ages)
 
     def _learnable(self, std: float, bias: float | None) -> tuple[list[dict[str, float]], dict[str, Any]]:
         """AlexNet's multipliers: biases learn twice as fast and do not decay."""

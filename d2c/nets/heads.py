@@ -117,7 +117,7 @@ def d2c(net: Net, features: Features, task: Task) -> None:
 
 def _age_classes(net: Net, features: Features, task: Task) -> str:
     logits = net.output("fc8", features.last, task.age_count)
-    probabilities = net.add("Softmax", "age_prob", [logits])
+    probabilities = net.softmax("age_prob", logits)
     net.shift("age", net.add("ArgMax", "age_class", [probabilities], argmax_param={"axis": 1}), task.youngest)
     return logits
 
@@ -130,12 +130,7 @@ def clc(net: Net, features: Features, task: Task) -> None:
 def ldl(net: Net, features: Features, task: Task) -> None:
     settings = {"size": task.age_count, "sigma": task.settings["sigma"]}
     target = net.python("python_layers.label_distribution.LabelDistribution", "target", [_label(net, task)], settings)
-    net.python(
-        "python_layers.kl_loss.KLLoss",
-        "age_loss",
-        [_age_classes(net, features, task), target],
-        loss_weight=[1],
-    )
+    net.loss("python_layers.kl_loss.KLLoss", "age_loss", _age_classes(net, features, task), target)
 
 
 def age_reg(net: Net, features: Features, task: Task) -> None:
@@ -145,7 +140,7 @@ def age_reg(net: Net, features: Features, task: Task) -> None:
 
 def gender_cls(net: Net, features: Features, task: Task, weight: float = 1) -> None:
     logits = net.output("gender_output", features.last, 2)
-    net.add("Softmax", "gender", [logits])
+    net.softmax("gender", logits)
     ignore = {"ignore_label": UNKNOWN_GENDER}
     net.add("SoftmaxWithLoss", "gender_loss", [logits, "true_gender"], loss_weight=[weight], loss_param=ignore)
 

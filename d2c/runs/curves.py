@@ -1,6 +1,7 @@
 """The losses of every iteration. The schedule and the best snapshot are derived from them alone."""
 
 import json
+import os
 from pathlib import Path
 
 from d2c.engines import Step, Validated
@@ -9,6 +10,7 @@ from d2c.files import replacing, write_file
 from d2c.old_formats import upgrade_curve_point
 
 Point = dict[str, float]
+_TAIL_BYTES = 4096
 
 
 def _line(event: Step | Validated) -> str:
@@ -72,3 +74,15 @@ class Curves:
         figure.axes[0].legend()
         with replacing(path) as scratch:
             figure.savefig(scratch)
+
+
+def last_iteration(path: Path, since: float) -> int | None:
+    """How far a run is, from the end of its curves alone. None unless it has trained since that time."""
+    try:
+        with path.open("rb") as file:
+            status = os.fstat(file.fileno())
+            file.seek(max(0, status.st_size - _TAIL_BYTES))
+            lines = file.read().split(b"\n")
+        return int(json.loads(lines[-2])["iteration"]) if status.st_mtime >= since else None
+    except (OSError, IndexError, ValueError):  # it has not begun, or is being rewritten
+        return None

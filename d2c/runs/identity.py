@@ -27,7 +27,8 @@ class Identity:
 
     @property
     def hash(self) -> str:
-        return digest(json.dumps([self.settings, self.files], sort_keys=True).encode())
+        settings = json.loads(json.dumps(self.settings), parse_int=float)  # 1 and 1.0 are one value
+        return digest(json.dumps([settings, self.files], sort_keys=True).encode())
 
     def differences(self, now: "Identity") -> list[str]:
         """How `now` differs, in words.

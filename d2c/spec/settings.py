@@ -46,6 +46,15 @@ def flatten(settings: Settings) -> dict[str, Any]:
     return flat
 
 
+def merged(*layers: Settings) -> dict[str, Any]:
+    """Flat settings in which later ones come last, so that they win even where a key has two spellings."""
+    settings: dict[str, Any] = {}
+    for key, value in (item for layer in layers for item in flatten(layer).items()):
+        settings.pop(key, None)
+        settings[key] = value
+    return settings
+
+
 def nest(flat: Settings) -> dict[str, Any]:
     """The inverse of `flatten`."""
     nested: dict[str, Any] = {}

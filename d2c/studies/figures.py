@@ -1,176 +1,141 @@
 """The papers' figures, drawn from a study's results."""
 
-import io
-import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import matplotlib.figure
 import numpy as np
 
+from d2c.faces.images import read_image
 from d2c.files import read_csv
-from d2c.pages import face_uri
-from d2c.studies.catalog import Arm, Cell, Figure
-from d2c.studies.study import Study, Trial
-from d2c.studies.tables import cell_values
+from d2c.studies.catalog import METHODS, Figure
+from d2c.studies.definition import Method
+from d2c.studies.plots import BAND_NOTE, Drawing, curve_plot, new_plot, plot_text, sweep_plot
+from d2c.studies.scores import setting
+from d2c.studies.study import Study
+from python_layers.common import Array
 from python_layers.equations import rank_loss
 from python_layers.face_store import FaceStore
 
+Drawn = tuple[matplotlib.figure.Figure | None, str]  # with a note, or the reason why there is no figure
 _EXAMPLES = 4
+_NO_FACES: Drawn = (None, "Not drawn: it needs the dataset and the runs' predictions.")
 
 
-@dataclass(frozen=True)
-class Drawing:
-    """A plot, or groups of (image addresses, caption), or the reason for neither."""
-
-    png: bytes | None = None
-    faces: list[tuple[list[str], str]] = field(default_factory=list)
-    note: str = ""
+def _with_band_note(plot: matplotlib.figure.Figure | None) -> Drawn:
+    return plot, BAND_NOTE if plot else "Not run."
 
 
-_NOT_RUN = Drawing(note="Not run.")
-_NO_FACES = Drawing(note="Not drawn: it needs the dataset and the runs' predictions.")
-
-
-def plot(draw: Callable[[Any], object], x_label: str, y_label: str, size: tuple[float, float] = (5, 3.2)) -> bytes:
-    figure = matplotlib.figure.Figure(figsize=size, layout="constrained")
-    axes = figure.subplots()
-    draw(axes)
-    axes.set(xlabel=x_label, ylabel=y_label)
-    if axes.get_legend_handles_labels()[0]:
-        axes.legend()
-    figure.savefig(png := io.BytesIO(), format="png", dpi=110)
-    return png.getvalue()
-
-
-def _rank_loss(study: Study, figure: Figure) -> Drawing:
+def _rank_loss(study: Study, key: str, figure: Figure) -> Drawn:
+    plot, axes = new_plot("score difference", "rank loss (Eq. 8)")
     margins = np.linspace(-5, 5, 101)
-
-    def draw(axes: Any) -> None:
-        for target, ages in (("1", [1, 0]), ("0.5", [0, 0]), ("0", [0, 1])):
-            losses = [rank_loss(np.array([margin, 0]), np.array(ages))[0] for margin in margins]
-            axes.plot(margins, losses, label=f"CoS = {target}")
-
-    return Drawing(plot(draw, "score difference", "rank loss (Eq. 8)"))
+    for target, ages in (("1", [1, 0]), ("0.5", [0, 0]), ("0", [0, 1])):
+        losses = [rank_loss(np.array([margin, 0]), np.array(ages))[0] for margin in margins]
+        axes.plot(margins, losses, label=f"CoS = {target}")
+    axes.legend(frameon=False)
+    return plot, ""
 
 
-def _curves(study: Study, figure: Figure) -> Drawing:
-    runs = {label: study.results(figure.role, arm) for label, arm in figure.arms.items()}
-    if not all(runs.values()):
-        return _NOT_RUN
-
-    def draw(axes: Any) -> None:
-        for colour, (label, by_seed) in enumerate(runs.items()):
-            for index, results in enumerate(by_seed.values()):
-                axes.plot(
-                    *results[0]["curves"][figure.kind], color=f"C{colour}", linewidth=1, label=None if index else label
-                )
-
-    return Drawing(plot(draw, "iteration", f"{figure.kind} MAE"), note="A line for each seed, on the first split.")
+def _curves(study: Study, key: str, figure: Figure) -> Drawn:
+    return _with_band_note(curve_plot(study, key, figure.methods, figure.kind))
 
 
-def _beta(study: Study, figure: Figure) -> Drawing:
-    values = {
-        float(beta): cell_values(study, figure.role or "", Cell((arm,), "validation_mae"))
-        for beta, arm in figure.arms.items()
-    }
-    if not all(values.values()):
-        return _NOT_RUN
-
-    def draw(axes: Any) -> None:
-        axes.plot(list(values), [np.mean(seeds) for seeds in values.values()], label="mean")
-        axes.plot(
-            *zip(*((beta, value) for beta, seeds in values.items() for value in seeds), strict=True), ".", label="seeds"
-        )
-
-    return Drawing(plot(draw, "beta", "validation MAE"))
+def _beta(study: Study, key: str, figure: Figure) -> Drawn:
+    line = {method.settings["beta"]: method for method in figure.methods}
+    return _with_band_note(sweep_plot(study, key, {METHODS["d2c"].label: line}, "mae", "β", "validation MAE"))
 
 
-def _sheet(study: Study, figure: Figure) -> Drawing:
-    """From the dataset's own report, since the source photos may be gone."""
-    folder = study.paths.get(study.key_of(figure.role) or "")
-    if folder is None or not (folder / "report.html").exists():
+def _gallery(rows: Sequence[Sequence[tuple[Array, str]]]) -> matplotlib.figure.Figure:
+    """BGR images with their captions."""
+    size = (1.5 * len(rows[0]), 1.9 * len(rows))
+    plot = matplotlib.figure.Figure(figsize=size, layout="constrained")
+    for row, row_axes in zip(rows, plot.subplots(len(rows), len(rows[0]), squeeze=False), strict=True):
+        for (image, caption), axes in zip(row, row_axes, strict=True):
+            axes.imshow(image[..., ::-1], interpolation="none")
+            axes.set_title(plot_text(caption), fontsize="small")
+            axes.set_axis_off()
+    return plot
+
+
+def _stored_face(study: Study, key: str, face: int) -> Array:
+    return FaceStore(str(study.paths[key])).pixels(face).transpose(1, 2, 0)
+
+
+def _framing(study: Study, key: str, figure: Figure) -> Drawn:
+    """From the dataset's samples, since the source photos may be gone."""
+    if key not in study.paths:
         return _NO_FACES
-    images = re.findall(
-        r'src="(data:image/jpeg;base64,[\w+/=]+)"', (folder / "report.html").read_text(encoding="utf-8")
-    )
-    return Drawing(
-        faces=[(images[2 * n : 2 * n + 2], "before and after") for n in range(min(_EXAMPLES, len(images) // 2))]
-    )
+    samples = study.paths[key] / "samples"
+    if numbers := [n for n in range(_EXAMPLES) if (samples / f"{n}_before.jpg").exists()]:
+        rows = [[(read_image(samples / f"{n}_{when}.jpg"), when) for n in numbers] for when in ("before", "after")]
+        return _gallery(rows), ""
+    faces = range(min(_EXAMPLES, study.datasets[key]["count"]))
+    return _gallery([[(_stored_face(study, key, face), "after") for face in faces]]), "The dataset kept no photos."
 
 
-def _predictions(study: Study, role: str | None, arm: Arm) -> dict[int, dict[str, str]]:
-    key, seeds = study.key_of(role), list(study.results(role, arm))
-    if key not in study.paths or key is None or not seeds:
+def _predictions(study: Study, key: str, method: Method) -> dict[int, dict[str, str]]:
+    trials = study.stored_trials(key, method)
+    if key not in study.paths or not trials:
         return {}
-    path = study.run_folder(Trial(key, arm, study.splits(key, arm)[0], seeds[0])) / "predictions.csv"
+    path = study.run_folder(trials[0].name) / "predictions.csv"
     return {int(row["key"]): row for row in read_csv(path)} if path.exists() else {}
 
 
-def _face_images(study: Study, figure: Figure, *keys: int) -> list[str]:
-    store = FaceStore(str(study.paths[study.key_of(figure.role) or ""]))
-    return [face_uri(store.pixels(key)) for key in keys]
-
-
-def _pairs(study: Study, figure: Figure) -> Drawing:
-    chl, d2c = (_predictions(study, figure.role, arm) for arm in figure.arms.values())
-    if not chl or not d2c:
+def _pairs(study: Study, key: str, figure: Figure) -> Drawn:
+    chl, d2c = (_predictions(study, key, method) for method in figure.methods)
+    if not chl or chl.keys() != d2c.keys():
         return _NO_FACES
-    keys = np.array(list(chl))
+    faces = list(chl)
     ages, by_chl, by_d2c = (
-        np.array([float(rows[key][column]) for key in keys])
+        np.array([float(rows[face][column]) for face in faces])
         for rows, column in ((chl, "age"), (chl, "predicted_age"), (d2c, "predicted_age"))
     )
-    young, old = np.random.default_rng(0).integers(len(keys), size=(2, 20_000))
+    young, old = np.random.default_rng(0).integers(len(faces), size=(2, 20_000))
     near = (ages[old] > ages[young]) & (ages[old] - ages[young] <= 10)
     chl_right, d2c_right = (predicted[old] > predicted[young] for predicted in (by_chl, by_d2c))
     mended, spoilt = np.flatnonzero(near & d2c_right & ~chl_right), np.flatnonzero(near & chl_right & ~d2c_right)
-    faces = []
-    for pair in ([young[index], old[index]] for index in mended[:_EXAMPLES]):
-        told = (
-            f"{name} {values[pair][0]:.1f}, {values[pair][1]:.1f}"
-            for name, values in (("true", ages), ("CHL", by_chl), ("D2C", by_d2c))
-        )
-        faces.append((_face_images(study, figure, *keys[pair]), "; ".join(told)))
-    note = (
-        f"Picked, as in the paper. Of {near.sum():,} random pairs up to 10 years apart, "
-        f"D2C mends {len(mended):,} and spoils {len(spoilt):,}."
-    )
-    return Drawing(faces=faces, note=note)
+    note = f"Of {near.sum():,} random pairs up to 10 years apart, D2C mends {len(mended):,} and spoils {len(spoilt):,}."
+    if not len(mended):
+        return None, note
+
+    def shown(index: int) -> tuple[Array, str]:
+        caption = f"true {ages[index]:.0f}\nCHL {by_chl[index]:.1f}, D2C {by_d2c[index]:.1f}"
+        return _stored_face(study, key, faces[index]), caption
+
+    rows = [[shown(index) for index in side[mended[:_EXAMPLES]]] for side in (young, old)]
+    return _gallery(rows), f"A pair in each column; picked, as in the paper. {note}"
 
 
-def _examples(study: Study, figure: Figure) -> Drawing:
-    ages, genders = (_predictions(study, figure.role, arm) for arm in figure.arms.values())
-    if not ages or not genders:
+def _examples(study: Study, key: str, figure: Figure) -> Drawn:
+    ages, genders = (_predictions(study, key, method) for method in figure.methods)
+    if not ages or ages.keys() != genders.keys():
         return _NO_FACES
 
-    def fault(key: int) -> float:
-        wrong_gender = genders[key]["predicted_gender"] != genders[key]["gender"]
-        return abs(float(ages[key]["predicted_age"]) - int(ages[key]["age"])) + 10 * wrong_gender
+    def fault(face: int) -> float:
+        wrong_gender = genders[face]["predicted_gender"] != genders[face]["gender"]
+        return abs(float(ages[face]["predicted_age"]) - int(ages[face]["age"])) + (10 if wrong_gender else 0)
+
+    def shown(face: int) -> tuple[Array, str]:
+        estimate = f"{float(ages[face]['predicted_age']):.0f} {genders[face]['predicted_gender']}"
+        return _stored_face(study, key, face), f"{estimate}\n({ages[face]['age']} {ages[face]['gender']})"
 
     ranked = sorted(ages, key=fault)
-    faces = [
-        (
-            _face_images(study, figure, key),
-            f"{float(ages[key]['predicted_age']):.0f} {genders[key]['predicted_gender']} "
-            f"({ages[key]['age']} {ages[key]['gender']})",
-        )
-        for key in ranked[:_EXAMPLES] + ranked[-_EXAMPLES:]
-    ]
-    return Drawing(faces=faces, note="The best estimates, then the worst. The truth is in brackets.")
+    rows = [list(map(shown, faces)) for faces in (ranked[:_EXAMPLES], ranked[-_EXAMPLES:])]
+    return _gallery(rows), "The best estimates, then the worst. The truth is in brackets."
 
 
-_KINDS = {
+_KINDS: dict[str, Callable[[Study, str, Figure], Drawn]] = {
     "rank_loss": _rank_loss,
     "training": _curves,
     "validation": _curves,
     "beta": _beta,
-    "sheet": _sheet,
+    "framing": _framing,
     "pairs": _pairs,
     "examples": _examples,
 }
 
 
-def draw_figure(study: Study, figure: Figure) -> Drawing:
-    return _KINDS[figure.kind](study, figure)
+def draw_figure(study: Study, name: str, figure: Figure) -> Drawing:
+    key = study.key_of(figure.role) or ""
+    plot, note = _KINDS[figure.kind](study, key, figure)
+    where = setting(study, key, figure.methods) if figure.role else ""
+    return Drawing(name, figure.title, f"{where} {note}".strip(), plot)

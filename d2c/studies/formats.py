@@ -1,44 +1,54 @@
-"""A sheet as Markdown, LaTeX and CSV."""
+"""A sheet as Markdown, HTML and CSV."""
 
-from pathlib import Path
+import html
+import io
+from collections.abc import Callable
 
-from d2c.files import write_csv, write_file
+from markupsafe import Markup
+
+from d2c.files import print_csv
 from d2c.pages import markdown_text
-from d2c.studies.tables import Sheet
+from d2c.studies.sheets import Cell, Number, Sheet, plain, with_scripts
 
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "±": r"$\pm$"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " "}
-)
+
+def _with_bold(cell: Cell, escape: Callable[[str], str], bold: str) -> str:
+    text = escape(str(cell))
+    if isinstance(cell, Number) and cell.best:
+        return text.replace(cell.mean_text, bold % cell.mean_text, 1)
+    return text
+
+
+def markdown_cell(cell: Cell) -> str:
+    return _with_bold(cell, lambda text: markdown_text(plain(text)), "**%s**")
+
+
+def html_cell(cell: Cell) -> Markup:
+    def escape(text: str) -> str:
+        return with_scripts(text, html.escape, "<sub>%s</sub>", "<sup>%s</sup>")
+
+    return Markup(_with_bold(cell, escape, "<b>%s</b>"))
 
 
 def markdown(sheet: Sheet) -> str:
     lines = [
-        list(map(markdown_text, sheet.header)),
-        ["---"] * len(sheet.header),
-        *(list(map(markdown_text, row)) for row in sheet.rows),
+        [markdown_cell(str(column)) for column in sheet.columns],
+        ["---"] * len(sheet.columns),
+        *(list(map(markdown_cell, row)) for row in sheet.rows),
     ]
     table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
-    return f"## {markdown_text(sheet.title)}\n\n{markdown_text(sheet.caption)}\n\n{table}"
+    return f"## {markdown_cell(sheet.title)}\n\n{markdown_cell(sheet.full_caption)}\n\n{table}"
 
 
-def latex(sheet: Sheet) -> str:
-    header, *rows = (" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in [sheet.header, *sheet.rows])
-    caption = f"{sheet.title}. {sheet.caption}".translate(_LATEX)
-    columns = "p{.3\\linewidth}lp{.45\\linewidth}" if sheet.name.startswith("verdicts") else "l" * len(sheet.header)
-    lines = [
-        r"\begin{table}",
-        rf"\caption{{{caption}}}",
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\hline",
-        header,
-        r"\hline",
-    ]
-    return "\n".join([*lines, *rows, r"\hline", r"\end{tabular}", r"\end{table}", ""])
+def csv(sheet: Sheet) -> str:
+    header = [*(plain(str(column)) for column in sheet.columns), "setting"]
+    rows = ([plain(str(cell)) for cell in (*row, sheet.full_caption)] for row in sheet.rows)
+    print_csv(text := io.StringIO(newline=""), header, rows)
+    return text.getvalue()
 
 
-def write_sheet(sheet: Sheet, folder: Path) -> None:
-    write_file(folder / f"{sheet.name}.md", markdown(sheet))
-    write_file(folder / f"{sheet.name}.tex", latex(sheet))
-    write_csv(folder / f"{sheet.name}.csv", [*sheet.header, "setting"], ([*row, sheet.caption] for row in sheet.rows))
+def terminal(sheet: Sheet) -> str:
+    rows = [[plain(str(column)) for column in sheet.columns]]
+    rows += [[plain(str(cell)) for cell in row] for row in sheet.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join([*lines, plain(sheet.full_caption)])

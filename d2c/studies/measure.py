@@ -1,10 +1,8 @@
 """Short measurements: a dry run's estimates, and Ito's single-image times."""
 
-import math
-import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,21 +10,23 @@ from typing import Any
 
 import numpy as np
 
+from d2c import stored
 from d2c.caffe.memory import snapshot_bytes, training_bytes
-from d2c.caffe.prototxt import format_prototxt, read_solver
+from d2c.caffe.prototxt import format_prototxt, is_python, read_solver
 from d2c.datasets.build import build_synthetic
 from d2c.devices import CPU
 from d2c.engines import Engine, Event, Job, Step
-from d2c.files import write_file, write_stored
+from d2c.files import write_file
 from d2c.nets.generate import solver_of, training_net
+from d2c.runs.folder import RunFolder
 from d2c.runs.prepare import Preparation
 from d2c.scoring.model import Model
 from d2c.spec.fields import RunSpec
 from d2c.spec.resolve import resolve
 from d2c.studies.study import Study, Trial
-from d2c.studies.trial import RATE_TRIAL_SHARE, foreseen_spec
 
 _WARM_UP_SECONDS, _TIMED_SECONDS = 0.1, 0.4
+_TIMED_FACES = 21
 _CPU_BATCHES = {"paper": (4, 12), "small": (16, 64)}
 
 
@@ -51,7 +51,7 @@ def seconds_per_step(events: Iterable[Event], clock: Callable[[], float] = time.
 
 
 def _time_batch(spec: RunSpec, batch: int, data: Path, engine: Engine) -> float:
-    settings: dict[str, Any] = {"net": spec.net, "trunk": spec.trunk}
+    settings: dict[str, Any] = {"net": spec.net, "trunk": spec.trunk, "pretrained": None}
     settings |= {"profile": spec.profile, "input": spec.input._asdict()}
     settings |= {"data": str(data), "lr": 1e-9, "max_iter": 10**7, "batch_size": batch, "whole": True}
     with tempfile.TemporaryDirectory() as name:
@@ -74,35 +74,36 @@ def _time_step(spec: RunSpec, data: Path, engine: Engine) -> float:
     return max(0, long - more * per_face) + spec.solver.batch_size * per_face
 
 
-def estimate(study: Study, trials: Sequence[Trial], engine: Engine) -> dict[Trial, Cost]:
-    step_seconds: dict[tuple[str, str, int, bool], float] = {}
+def estimate(specs: Mapping[Trial, RunSpec], engine: Engine) -> dict[Trial, Cost]:
+    step_seconds: dict[tuple[object, ...], float] = {}
     costs = {}
     with tempfile.TemporaryDirectory() as scratch:
-        profiles = {study.datasets[trial.key]["profile"] for trial in trials}
+        profiles = {spec.profile for spec in specs.values()}
         data = {profile: build_synthetic(Path(scratch, profile), 100, profile) for profile in profiles}
-        for trial in trials:
-            spec = foreseen_spec(study, trial)
-            profile, net, solver = spec.profile, training_net(spec), solver_of(spec, "", "")
+        for trial, spec in specs.items():
+            net, solver = training_net(spec), solver_of(spec, "", "")
             # Heads cost next to nothing, except for the rank branch.
-            kind = (profile, spec.trunk, spec.solver.batch_size, trial.arm.net == "d2c")
+            has_ranking = any(is_python(layer, "RankLoss") for layer in net.layer)
+            kind = (spec.profile, spec.trunk, spec.input.crop, spec.solver.batch_size, has_ranking)
             if kind not in step_seconds:
-                step_seconds[kind] = _time_step(spec, data[profile], engine)
-            steps = math.ceil(spec.schedule.max_iter * (RATE_TRIAL_SHARE if trial.rate else 1))
-            costs[trial] = Cost(steps * step_seconds[kind], training_bytes(net, solver), snapshot_bytes(net, solver))
+                step_seconds[kind] = _time_step(spec, data[spec.profile], engine)
+            seconds = spec.schedule.max_iter * step_seconds[kind]
+            costs[trial] = Cost(seconds, training_bytes(net, solver), snapshot_bytes(net, solver))
     return costs
 
 
 def time_single_images(study: Study, trials: Sequence[Trial], engine: Engine) -> None:
     """Call when no training is going on."""
     for trial in trials:
-        path, folder = study.timing_path(trial.key, trial.arm), study.run_folder(trial)
-        if not trial.arm.trunk or path.exists() or not study.result(trial) or not (folder / "snapshots").exists():
+        path, run = study.timing_path(trial.key, trial.method), RunFolder(study.run_folder(trial.name))
+        if not trial.method.options.timed or path.exists() or not study.result(trial) or not run.snapshots.iterations():
             continue
-        with closing(Model(folder).open(engine)) as estimator:
+        with closing(Model(run.path).open(engine)) as estimator:
             face = np.zeros((3, estimator.framing.size, estimator.framing.size), np.uint8)
+            estimator.estimate([face])  # the first call also loads the net
             seconds = []
-            for _ in range(21):
+            for _ in range(_TIMED_FACES):
                 started = time.perf_counter()
                 estimator.estimate([face])
                 seconds.append(time.perf_counter() - started)
-        write_stored(path, {"seconds": statistics.median(seconds), "engines": {engine.name: engine.version()}})
+        stored.write("timing", path, {"seconds": seconds, "engines": {engine.name: engine.version()}})

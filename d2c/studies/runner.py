@@ -1,45 +1,99 @@
 """Brings a study's trials to an end. One that fails does not stop the others."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 
 from tqdm import tqdm
 
-from d2c.engines import Engine
 from d2c.errors import UserError
-from d2c.studies.measure import time_single_images
+from d2c.studies.definition import Method
+from d2c.studies.planner import Planner
+from d2c.studies.progress import watching
 from d2c.studies.study import Study, Trial
-from d2c.studies.trial import Work
+from d2c.studies.work import Work
 from d2c.studies.workers import Outcome
+
+Executor = Callable[[Sequence[Work]], Iterator[Outcome]]
 
 
 def unfinished(study: Study, trials: Sequence[Trial]) -> tuple[list[Trial], list[Trial]]:
-    """The rate trials that must come first, and the trials themselves."""
+    """The short runs that must choose an lr first, and the trials themselves."""
     left = [trial for trial in trials if not study.result(trial)]
-    tuning = dict.fromkeys(tried for trial in left for tried in study.rate_trials(trial))
+    tuning = dict.fromkeys(tried for trial in left for tried in study.tuning_trials(trial.key, trial.method))
     return [tried for tried in tuning if not study.result(tried)], left
 
 
+def settle_stale(
+    planner: Planner, trials: Sequence[Trial], reported: Sequence[tuple[str, Method]], retrain: bool
+) -> None:
+    """No result is reported for a run that would now come out otherwise, and none is replaced unasked."""
+    if not (stale := planner.stale(trials, reported)):
+        return
+    if not retrain:
+        trial, differences = next(iter(stale.items()))
+        raise UserError(
+            f"{planner.study.folder} holds {len(stale)} run(s) that are not what this command would train, such as "
+            f"{trial.name} ({'; '.join(differences)}). Add --retrain to move them aside, or use a new --out."
+        )
+    print(f"Moved {len(stale)} stale run(s) to {planner.supersede(stale)}", file=sys.stderr)
+
+
+class Runner:
+    def __init__(self, planner: Planner, execute: Executor, bar: tqdm) -> None:
+        self.planner, self.execute, self.bar = planner, execute, bar
+        self.failures: list[str] = []
+
+    def _finish(self, name: str, failure: str | None = None, how: str = "finished") -> None:
+        if failure:
+            self.failures.append(f"{name}: {failure}")
+        self.bar.write(f"failed {name}: {failure}" if failure else f"{how} {name}")
+        self.bar.update()
+
+    def _reuse(self, works: list[Work]) -> list[Work]:
+        """Returns those that are left."""
+        reused = self.planner.reuse(works)
+        for work in reused:
+            self._finish(work.name, how="reused a stored result for")
+        return [work for work in works if work not in reused]
+
+    def run(self, trials: Sequence[Trial]) -> None:
+        works = []
+        for trial in trials:
+            try:
+                works.append(self.planner.work(trial))
+            except UserError as error:
+                self._finish(trial.name, str(error))
+        works = self._reuse(works)
+        # Methods that come to the same spec, such as a baseline and its value in a sweep, are trained once.
+        distinct: dict[tuple[str, str], Work] = {}
+        for work in works:
+            distinct.setdefault((work.hash, work.purpose), work)
+        with watching(works, self.bar):
+            for work, failure in self.execute(list(distinct.values())):
+                self._finish(work.name, failure)
+        for work in self._reuse([work for work in works if work not in distinct.values()]):
+            self._finish(work.name, f"it is the same run as {distinct[work.hash, work.purpose].name}")
+
+
 def run_trials(
-    study: Study, trials: Sequence[Trial], engine: Engine, execute: Callable[[Sequence[Work]], Iterator[Outcome]]
+    planner: Planner,
+    trials: Sequence[Trial],
+    reported: Sequence[tuple[str, Method]],
+    execute: Executor,
+    retrain: bool = False,
 ) -> list[str]:
-    """Returns a line for each failure."""
-    phases, failures = unfinished(study, trials), []
-    with tqdm(desc="runs", total=sum(map(len, phases)), unit="run", disable=None) as bar:
-
-        def finish(trial: Trial, failure: str | None) -> None:
-            if failure:
-                failures.append(f"{trial.name}: {failure}")
-            bar.write(f"failed {failures[-1]}" if failure else f"finished {trial.name}")
-            bar.update()
-
-        for phase in phases:
-            works = []
-            for trial in phase:
-                try:
-                    works.append(Work.plan(study, trial, engine))
-                except UserError as error:
-                    finish(trial, str(error))
-            for work, failure in execute(works):
-                finish(work.trial, failure)
-    time_single_images(study, trials, engine)
-    return failures
+    """Returns a line for each failure. `reported` has every method that the report may show, with its dataset."""
+    study = planner.study
+    planner.check(trials)
+    settle_stale(planner, trials, reported, retrain)
+    study.save()
+    tuning, left = unfinished(study, trials)
+    with tqdm(desc="runs", total=len(tuning) + len(left), unit="run", disable=None) as bar:
+        runner = Runner(planner, execute, bar)
+        if tuning:
+            runner.run(tuning)
+            settle_stale(planner, trials, reported, retrain)  # another lr may have won
+            left = unfinished(study, trials)[1]
+            bar.total = len(tuning) + len(left)
+        runner.run(left)
+    return runner.failures

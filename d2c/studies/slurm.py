@@ -14,11 +14,12 @@ from typing import Any
 from d2c.devices import CPU, Device
 from d2c.errors import UserError, require_extra
 from d2c.machine import core_count
-from d2c.studies.trial import Work
+from d2c.studies.work import Work
 from d2c.studies.workers import INTERRUPTED, Outcome, failure_of, start_worker
 
 _DEFAULT_TIME = "24:00:00"
 _CORES_ON_CPU, _CORES_BESIDE_GPU = 8, 4
+_LEAST_GIGABYTES = 4  # for PyTorch itself, and for scoring a large set
 _MEMORY_MARGIN = 1.25  # Slurm kills a job that passes its request
 _CUDA_BYTES = 4e9  # what CUDA's libraries take of the host's memory
 _LONGEST_WARNING = 900  # seconds for the present step and a snapshot, on a slow shared disk
@@ -67,7 +68,7 @@ def resources(memory: int, device: Device, options: dict[str, str], node: tuple[
     if not any(name in options for name in ("mem", "mem-per-cpu", "mem-per-gpu")):
         needed = _MEMORY_MARGIN * memory + (0 if device == CPU else _CUDA_BYTES)
         # Rounded up to a power of two, so that like runs share an array.
-        gigabytes = 2 ** math.ceil(math.log2(max(1, needed / 2**30)))
+        gigabytes = 2 ** math.ceil(math.log2(max(_LEAST_GIGABYTES, needed / 2**30)))
         request["mem"] = f"{min(1024 * gigabytes, most_megabytes)}M"
     if not any(name in options for name in ("cpus-per-task", "cpus-per-gpu")):
         request["cpus-per-task"] = str(min(most_cores, _CORES_ON_CPU if device == CPU else _CORES_BESIDE_GPU))

@@ -1,16 +1,17 @@
 """The datasets of a study: built from the user's sources, or taken as they are."""
 
-import hashlib
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from d2c.datasets.build import BuildSettings, build_dataset
+from d2c import stored
+from d2c.datasets.build import BuildSettings, build_dataset, source_digest
 from d2c.datasets.readers import read_source
 from d2c.datasets.table import Dataset
 from d2c.errors import UserError
-from d2c.files import write_stored
-from python_layers.common import read_stored
+
+# Each protocol's splits, and the share of the faces on a training side.
+_FORESEEN = {"morph2": (["s1", "s2"], 0.19), "webface": ([f"fold{n}" for n in (1, 2, 3, 4)], 0.75)}
 
 
 def _subset_counts(dataset: Dataset) -> dict[str, dict[str, int]] | None:
@@ -30,7 +31,7 @@ def _subset_counts(dataset: Dataset) -> dict[str, dict[str, int]] | None:
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
-    split = read_stored(dataset.split_folder(), "split.json")
+    split = dataset.split_metadata()
     kept = ("name", "kind", "synthetic", "profile", "count", "youngest", "oldest", "protocol", "splits", "fingerprint")
     return {name: dataset.metadata[name] for name in kept} | {
         "split_description": split["description"],
@@ -41,51 +42,66 @@ def describe(dataset: Dataset) -> dict[str, Any]:
 
 
 def _protocol(role: str, own: str) -> str:
-    return {"morph2": "morph", "webface": "given" if own == "given" else "4fold"}.get(role, own)
+    if role == "morph2":
+        return "morph"
+    return "4fold" if role == "webface" and own != "given" else own
 
 
 def foresee(role: str, source: Path, profile: str) -> dict[str, Any]:
     """Enough of `describe` for a dry run, from the labels alone."""
     labels = read_source(source)
-    splits, share = {"morph2": (["s1", "s2"], 0.19), "webface": ([f"fold{n}" for n in (1, 2, 3, 4)], 0.75)}.get(
-        role, ([labels.protocol], 0.8)
-    )
-    faces = max(1, round(0.9 * share * len(labels.records)))
+    splits, training_share = _FORESEEN.get(role, ([labels.protocol], 0.8))
     return {
         "name": role,
         "profile": profile,
         "splits": splits,
-        "training_faces": faces,
+        "training_faces": max(1, round(0.9 * training_share * len(labels.records))),
         "has_gender": True,
+        "subsets": role == "morph2",
         "fingerprint": None,
     }
 
 
+def _built_folder(out: Path, role: str) -> Path:
+    return out / "data" / role
+
+
+def _is_built_from(dataset: Dataset, source: Path) -> bool:
+    labels, note = read_source(source), dataset.folder.with_suffix(".json")
+    if digest := note.exists() and stored.read("source", note)["digest"]:
+        return bool(digest == source_digest(labels))
+    # With no digest of the source, its labels can still be held against the dataset's.
+    known = {(record.file, record.age, record.gender) for record in labels.records}
+    return all((face.file, face.age, face.gender) in known for face in dataset.faces)
+
+
 def find_built(role: str, source: Path, out: Path, profile: str | None) -> Dataset | None:
     """`source` itself if it is a dataset, or what an earlier call built from it."""
-    folder = source if (source / "dataset.json").exists() else out / "data" / role
+    folder = source if (source / "dataset.json").exists() else _built_folder(out, role)
     if not (folder / "dataset.json").exists():
         return None
-    note = folder.with_suffix(".json")
-    if folder != source and note.exists() and read_stored(note)["source"] != _identity(source):
-        raise UserError(
-            f"{folder} was built from another source than {source}. Name that folder itself, or use a new --out."
-        )
     dataset = Dataset(folder)
+    if folder != source and not _is_built_from(dataset, source):
+        raise UserError(
+            f"the labels or photos of {source} have changed since {folder} was built. "
+            "Use a new --out, or name that folder itself to go on with the old ones."
+        )
     if profile and dataset.profile != profile:
         raise UserError(f"{folder} has the {dataset.profile} profile, not {profile}")
     return dataset
 
 
-def _identity(source: Path) -> str:
-    return hashlib.sha256(bytes(source.resolve())).hexdigest()[:16]
-
-
 def build(role: str, source: Path, out: Path, profile: str, allow_missing: bool, landmarks: Path | None) -> Dataset:
-    protocol = _protocol(role, read_source(source).protocol)
-    crop = "box" if role == "imdb_wiki" else "aligned"
+    labels, folder = read_source(source), _built_folder(out, role)
     settings = BuildSettings(
-        profile=profile, crop=crop, protocol=protocol, allow_missing=allow_missing, landmarks=landmarks
+        profile=profile,
+        crop="box" if role == "imdb_wiki" else "aligned",
+        protocol=_protocol(role, labels.protocol),
+        allow_missing=allow_missing,
+        landmarks=landmarks,
     )
-    write_stored(out / "data" / f"{role}.json", {"source": _identity(source)})
-    return build_dataset(source, out / "data" / role, settings)
+    note = folder.with_suffix(".json")
+    if note.exists():
+        stored.read("source", note)  # refuses a file that is not ours
+    stored.write("source", note, {"digest": source_digest(labels)})
+    return build_dataset(source, folder, settings)

@@ -1,121 +1,164 @@
-"""A folder of experiments: which runs it needs, and the results that it already has."""
+"""A study's folder: its datasets, the trials that its methods need, and the results that it has."""
 
+import glob
 import math
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from d2c.errors import UserError, look_up
-from d2c.files import write_stored
-from d2c.studies.catalog import FIGURES, ITO_RATES, TABLES, Arm, Figure, Table, arms_of
-from python_layers.common import read_stored
+from d2c import stored
+from d2c.errors import UserError
+from d2c.spec.settings import Settings, format_value
+from d2c.studies.definition import Method
+from d2c.studies.results import TEST, TUNING, VALIDATION, Result
 
-Result = dict[str, Any]
-ON = "on"  # the one dataset that stands in for all of the papers'
+ON = "on"  # the key of a study's only dataset, which stands in for all of the papers'
+PAPERS, OWN = "reproduce", "study"  # the commands that make each kind of study
+_WRITTEN = ("report.html", "report.md", "tables", "figures", "results", "runs", "slurm", "superseded")
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One training run. With a rate it is a short run that helps to choose its trunk's."""
+    """One training run. With an lr, it is a short run that helps to choose its method's."""
 
     key: str  # of the dataset
-    arm: Arm
+    method: Method
     split: str
     seed: int
-    rate: float | None = None
+    lr: float | None = None
 
     @property
     def name(self) -> str:
         prefix = "" if self.key == ON else f"{self.key}-"
-        return f"{prefix}{self.arm.name}-{self.split}-" + (f"rate{self.rate:g}" if self.rate else f"seed{self.seed}")
+        suffix = f"rate{self.lr:g}" if self.lr else f"seed{self.seed}"
+        return f"{prefix}{self.method.name}-{self.split}-{suffix}"
+
+    @property
+    def purpose(self) -> str:
+        if self.lr:
+            return TUNING
+        return VALIDATION if self.method.options.validation else TEST
 
 
-@dataclass(frozen=True)
-class Budget:
-    """Overrides of the recipes, for every run alike."""
-
-    max_iter: int | None = None
-    batch_size: int | None = None
+def describe_settings(settings: Settings) -> str:
+    return ", ".join(f"{key} = {format_value(value)}" for key, value in settings.items())
 
 
 class Study:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        stored = read_stored(folder, "study.json") if (folder / "study.json").exists() else {}
-        self.datasets: dict[str, dict[str, Any]] = stored.get("datasets", {})
-        self.budget = Budget(**stored.get("budget", {}))
+    def __init__(self, folder: Path, kind: str = PAPERS) -> None:
+        self.folder, self.kind = folder, kind
+        self.file = folder / "study.json"
+        record = stored.read("study", self.file) if self.file.exists() else {}
+        if not record and (theirs := [name for name in _WRITTEN if (folder / name).exists()]):
+            raise UserError(f"{folder} is no study, and its {theirs[0]} is not ours; choose another folder for --out")
+        if record.get("kind", kind) != kind:
+            raise UserError(f"{folder} was made by `d2c {record['kind']}`; choose another folder for --out")
+        self.datasets: dict[str, dict[str, Any]] = record.get("datasets", {})
+        self.settings: dict[str, Any] = record.get("settings", {})  # from the command line, for every run alike
+        self.exhibits: list[str] | None = record.get("exhibits", [])  # asked for so far; None if that is unknown
         self.paths: dict[str, Path] = {}  # of the datasets at hand now
 
-    def adopt(self, datasets: dict[str, dict[str, Any]], budget: Budget) -> None:
-        """Results that would not be comparable never share a folder."""
-        if any(self.folder.glob("results/*.json")):
-            if budget != self.budget:
-                raise UserError(f"{self.folder} holds results for {self.budget}, not {budget}; use a new --out")
-            for key, about in datasets.items():
-                before = self.datasets.get(key, about)
-                if (key == ON) != (ON in self.datasets) or before["fingerprint"] != about["fingerprint"]:
-                    raise UserError(f"{self.folder} holds results for other data than {about['name']}; use a new --out")
+    def adopt(self, datasets: dict[str, dict[str, Any]], settings: Settings) -> None:
+        """Results on other faces never share a folder. Nor do the papers' results under other settings."""
+        if taken := [key for key in ("net", "seed", "data") if key in settings]:
+            raise UserError(f"{taken[0]} cannot be set for all of a study's runs")
+        if self.result_paths(self.folder):
+            if self.kind == PAPERS and settings != self.settings:
+                before, now = (describe_settings(one) or "the recipes' settings" for one in (self.settings, settings))
+                raise UserError(f"{self.folder} holds results for {before}, not {now}; use a new --out")
+            for key, dataset in datasets.items():
+                fingerprint = self.datasets.get(key, dataset)["fingerprint"]
+                if (key == ON) != (ON in self.datasets) or fingerprint != dataset["fingerprint"]:
+                    raise UserError(
+                        f"{self.folder} holds results for other data than this {dataset['name']}; use a new --out"
+                    )
             datasets = self.datasets | datasets
-        self.datasets, self.budget = datasets, budget
+        self.datasets, self.settings = datasets, dict(settings)
 
     def save(self) -> None:
-        write_stored(self.folder / "study.json", {"datasets": self.datasets, "budget": asdict(self.budget)})
+        record = {"kind": self.kind, "datasets": self.datasets, "settings": self.settings, "exhibits": self.exhibits}
+        stored.write("study", self.file, record)
 
     def key_of(self, role: str | None) -> str | None:
-        return ON if ON in self.datasets else role if role in self.datasets else None
+        if ON in self.datasets:
+            return ON
+        return role if role in self.datasets else None
 
-    def exhibits(self, names: list[str] | None = None) -> dict[str, Table | Figure]:
-        every: dict[str, Table | Figure] = {**TABLES, **FIGURES}
-        if names:
-            return {name: look_up(every, name, "table or figure") for name in names}
-        return {name: exhibit for name, exhibit in every.items() if not (exhibit.twin and ON in self.datasets)}
+    def splits(self, key: str, method: Method) -> list[str]:
+        if split := self.settings.get("split") or method.settings.get("split"):
+            return [split]
+        every: list[str] = self.datasets[key]["splits"]
+        return every[:1] if method.options.validation else every
 
-    def splits(self, key: str, arm: Arm) -> list[str]:
-        return list(self.datasets[key]["splits"][: 1 if arm.validated else None])
+    def trials(self, wanted: Iterable[tuple[str, Method]], seeds: int) -> list[Trial]:
+        """For methods with their datasets' keys. Each comes once, and one seed of everything before the next."""
+        pairs = list(dict.fromkeys(wanted))
+        return [
+            Trial(key, method, split, seed)
+            for seed in range(seeds)
+            for key, method in pairs
+            for split in self.splits(key, method)
+        ]
 
-    def trials(self, names: list[str] | None, seeds: list[int]) -> list[Trial]:
-        """Each once, however many tables share it; one seed of everything comes before the next."""
-        wanted = [(self.key_of(one.role), arm) for one in self.exhibits(names).values() for arm in arms_of(one)]
-        trials = (
-            Trial(key, arm, split, seed)
-            for seed in seeds
-            for key, arm in wanted
-            if key and (self.datasets[key]["has_gender"] or not (arm.net.startswith("gender") or arm.net == "dmtl"))
-            for split in self.splits(key, arm)
-        )
-        return list(dict.fromkeys(trials))
-
-    def rate_trials(self, trial: Trial) -> list[Trial]:
-        if trial.arm.trunk is None:
+    def tuning_trials(self, key: str, method: Method) -> list[Trial]:
+        if (pilot := method.pilot) is None or {"lr", "solver.lr"} & self.settings.keys():
             return []
-        arm = Arm("age_reg", trial.arm.trunk)
-        return [Trial(trial.key, arm, self.splits(trial.key, arm)[0], 0, rate) for rate in ITO_RATES]
+        return [Trial(key, pilot, self.splits(key, pilot)[0], 0, lr) for lr in pilot.options.tune_lr]
 
-    def chosen_rate(self, trial: Trial) -> float | None:
-        """The rate of least validation loss for the trial's trunk."""
+    def chosen_lr(self, key: str, method: Method) -> float | None:
+        """The lr of least validation loss, once every one has been tried."""
         losses = {}
-        for tried in self.rate_trials(trial):
-            if (result := self.result(tried)) is None:
-                raise UserError(f"{tried.name}, which chooses its rate, did not finish")
-            losses[tried.rate] = math.inf if result["validation_loss"] is None else result["validation_loss"]
+        for trial in self.tuning_trials(key, method):
+            if (result := self.result(trial)) is None:
+                return None
+            losses[trial.lr] = math.inf if result.validation_loss is None else result.validation_loss
         return min(losses, key=losses.__getitem__, default=None)
 
-    def result_path(self, trial: Trial) -> Path:
-        return self.folder / "results" / f"{trial.name}.json"
+    def run_folder(self, name: str) -> Path:
+        return self.folder / "runs" / name
 
-    def run_folder(self, trial: Trial) -> Path:
-        return self.folder / "runs" / trial.name
+    def result_path(self, name: str) -> Path:
+        return self.folder / "results" / f"{name}.json"
+
+    def timing_path(self, key: str, method: Method) -> Path:
+        return self.result_path(f"time-{key}-{method.name}")
+
+    @staticmethod
+    def result_paths(folder: Path) -> list[Path]:
+        return sorted({*folder.glob("results/*-seed*.json"), *folder.glob("results/*-rate*.json")})
+
+    @staticmethod
+    def result_beside(run_folder: Path) -> Result | None:
+        """The result of a run, if that belongs to a study."""
+        runs = run_folder.resolve().parent
+        path = runs.parent / "results" / f"{run_folder.resolve().name}.json"
+        return Result.read(path) if runs.name == "runs" and path.is_file() else None
 
     def result(self, trial: Trial) -> Result | None:
-        return read_stored(self.result_path(trial)) if self.result_path(trial).exists() else None
+        path = self.result_path(trial.name)
+        return Result.read(path) if path.exists() else None
 
-    def results(self, role: str | None, arm: Arm) -> dict[int, list[Result]]:
+    def stored_trials(self, key: str, method: Method) -> list[Trial]:
+        """Those that have a result, of whatever seed."""
+        trials = []
+        for split in self.splits(key, method):
+            stem = Trial(key, method, split, 0).name.removesuffix("0")
+            names = (path.stem.removeprefix(stem) for path in self.folder.glob(f"results/{glob.escape(stem)}*.json"))
+            trials += [Trial(key, method, split, seed) for seed in sorted(map(int, filter(str.isdigit, names)))]
+        return trials
+
+    def results(self, key: str, method: Method) -> dict[int, list[Result]]:
         """By seed and then split, for the seeds that have every split."""
-        if (key := self.key_of(role)) is None:
-            return {}
-        seeds = sorted({int(path.stem.rpartition("seed")[2]) for path in self.folder.glob("results/*-seed*.json")})
-        found = {seed: [self.result(Trial(key, arm, split, seed)) for split in self.splits(key, arm)] for seed in seeds}
-        return {seed: list(filter(None, results)) for seed, results in found.items() if all(results)}
+        by_seed: dict[int, list[Result]] = {}
+        for trial in self.stored_trials(key, method):
+            by_seed.setdefault(trial.seed, []).append(Result.read(self.result_path(trial.name)))
+        return {seed: by_seed[seed] for seed in sorted(by_seed) if len(by_seed[seed]) == len(self.splits(key, method))}
 
-    def timing_path(self, key: str, arm: Arm) -> Path:
-        return self.folder / "results" / f"time-{key}-{arm.name}.json"
+    def seconds(self, key: str, method: Method) -> list[float]:
+        """The times that single faces took, if they have been measured."""
+        path = self.timing_path(key, method)
+        return stored.read("timing", path)["seconds"] if path.exists() else []
+
+    def engine_labels(self) -> list[str]:
+        return sorted({label for path in self.result_paths(self.folder) for label in Result.read(path).engines})

@@ -1,82 +1,87 @@
 """Each claim of the papers, judged on a study's results."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
-from d2c.studies.catalog import CLAIMS, Arm, Claim
-from d2c.studies.figures import plot
-from d2c.studies.statistics import Difference, paired_difference, verdict
+from d2c.studies.catalog import ROLES, SECONDS, Source
+from d2c.studies.claims import CLAIMS, Claim
+from d2c.studies.definition import Method
+from d2c.studies.published import is_comparable, published_change
+from d2c.studies.scores import difference, engines_of, setting, total_seconds
+from d2c.studies.sheets import Cell, Change, Column, Number, Sheet
+from d2c.studies.statistics import Difference, difference_of_values, verdict
 from d2c.studies.study import ON, Study
-from d2c.studies.tables import NOT_RUN, Sheet, is_comparable, setting
+
+CONFOUNDED = "confounded"
 
 
 @dataclass(frozen=True)
 class Judgement:
     claim: Claim
-    differences: dict[str, Difference | None]  # by the names of the two arms
-
-    @property
-    def outcome(self) -> str:
-        found = list(filter(None, self.differences.values()))
-        if len(found) < len(self.differences):
-            return "unresolved" if found else NOT_RUN
-        return verdict(found, self.claim.margin)
+    difference: Difference
+    published: float | None  # the paper's relative difference
+    outcome: str
 
 
-def _difference(study: Study, claim: Claim, pair: tuple[Arm, Arm]) -> Difference | None:
-    first, second = (study.results(claim.role, arm) for arm in pair)
-    seeds = sorted(first.keys() & second.keys())
-    sides = ([[result["buckets"][claim.metric] for result in side[seed]] for seed in seeds] for side in (first, second))
-    return paired_difference(*sides) if seeds else None
+def source_difference(study: Study, key: str, first: Source, second: Source) -> Difference | None:
+    """In error or in time, so that less is better."""
+    if first.metric == SECONDS:
+        a, b = (total_seconds(study, key, one.methods) for one in (first, second))
+        count = min(len(a), len(b))
+        return difference_of_values(a[:count], b[:count]) if count else None
+    metric = "gender_error" if first.metric == "gender_accuracy" else first.metric
+    return difference(study, key, first.methods[0], second.methods[0], metric)
 
 
-def judge_claims(study: Study) -> dict[str, list[Judgement]]:
-    """By dataset, for those of real faces."""
+def is_confounded(study: Study, key: str, first: Source, second: Source) -> bool:
+    """No study can come to mix engines or precisions, but a stored one may."""
+    return len(engines_of(study, key, first.methods + second.methods)) > 1
+
+
+def _judge(study: Study, key: str, claim: Claim) -> Judgement | None:
+    if (found := source_difference(study, key, claim.first, claim.second)) is None:
+        return None
+    paper = published_change(claim.role, claim.first, claim.second)
+    confounded = is_confounded(study, key, claim.first, claim.second)
+    return Judgement(claim, found, paper, CONFOUNDED if confounded else verdict(found, claim.margin, paper))
+
+
+def judge_claims(study: Study, shown: Collection[tuple[str, Method]]) -> dict[str, list[Judgement]]:
+    """By dataset, for those of real faces: the claims about the methods that are shown."""
     judged: dict[str, list[Judgement]] = {}
     for claim in CLAIMS:
         key = study.key_of(claim.role)
-        if key and not study.datasets[key]["synthetic"] and not (claim.twin and key == ON):
-            differences = {f"{a.name} less {b.name}": _difference(study, claim, (a, b)) for a, b in claim.pairs}
-            judged.setdefault(key, []).append(Judgement(claim, differences))
+        if key is None or study.datasets[key]["synthetic"] or (key == ON and claim.role == "webface"):
+            continue
+        is_shown = all((key, method) in shown for method in claim.first.methods + claim.second.methods)
+        if is_shown and (judgement := _judge(study, key, claim)):
+            judged.setdefault(key, []).append(judgement)
     return judged
 
 
-def verdict_sheet(study: Study, key: str, judgements: list[Judgement]) -> Sheet:
-    rows = [
-        [
-            one.claim.text + (f" (margin {one.claim.margin} years)" if one.claim.margin else ""),
-            one.outcome,
-            "; ".join(f"{pair}: {found or NOT_RUN}" for pair, found in one.differences.items())
-            * (one.outcome != NOT_RUN),
-        ]
-        for one in judgements
+def _row(one: Judgement) -> list[Cell]:
+    is_time = one.claim.first.metric == SECONDS
+    return [
+        one.claim.text,
+        one.outcome,
+        Change(one.difference, 4 if is_time else 2),
+        "" if is_time else Number(one.difference.seeds, 0),
+        Number(100 * one.difference.relative, 1, signed=True),
+        "" if one.published is None else Number(100 * one.published, 1, signed=True),
     ]
-    caption = f"{setting(study, key)}."
+
+
+def verdict_sheet(study: Study, key: str, judgements: list[Judgement]) -> Sheet:
+    methods = [method for one in judgements for method in one.claim.first.methods + one.claim.second.methods]
+    sentences = [
+        setting(study, key, list(dict.fromkeys(methods))),
+        "Differences are in error (years of age, points of gender) or seconds, so a gain is below 0.",
+    ]
     if key == ON or not is_comparable(study, key):
-        caption += " They judge the claims in this setting, not the papers' own."
-    header = ["Claim", "Verdict", "Difference in error [95% interval]"]
-    return Sheet(f"verdicts_{key}", f"Verdicts on {study.datasets[key]['name']}", caption, header, rows)
-
-
-def verdict_plot(study: Study, key: str, judgements: list[Judgement]) -> bytes | None:
-    """The claimed gains in age error that have an interval."""
-    rows = {
-        pair: found
-        for one in judgements
-        if not one.claim.margin and one.claim.metric != "gender_error"
-        for pair, found in one.differences.items()
-        if found and found.seeds > 1
-    }
-
-    def draw(axes: Any) -> None:
-        for row, found in enumerate(rows.values()):
-            colour = {"holds": "C2", "contradicted": "C3"}.get(verdict([found]), "grey")
-            axes.errorbar(found.mean, row, xerr=found.interval()[1] - found.mean, fmt="o", color=colour)
-        axes.axvline(0, color="black", linewidth=0.8)
-        axes.set_yticks(range(len(rows)), list(rows))
-        axes.set_ylim(len(rows) - 0.5, -0.5)
-        about = study.datasets[key]
-        axes.set_title(f"{about['name']}, {about['protocol']} split, {about['profile']} profile", parse_math=False)
-
-    label = "difference in MAE, with its 95% interval; the papers claim below 0"
-    return plot(draw, label, "", (8.5, 1.2 + 0.25 * len(rows))) if rows else None
+        papers = " and ".join(dict.fromkeys(ROLES[one.claim.role] for one in judgements))
+        sentences.append(f"The verdicts are for this setting. The published changes are quoted, from {papers}.")
+    if any(one.outcome == CONFOUNDED for one in judgements):
+        sentences.append("Confounded: the two sides were trained on different engines or precisions.")
+    titles = ("Claim", "Verdict", "Difference [95% interval]", "Seeds", "Our change (%)", "Published change (%)")
+    title = f"Verdicts on {study.datasets[key]['name']}"
+    return Sheet(f"verdicts_{key}", title, " ".join(sentences), list(map(Column, titles)), list(map(_row, judgements)))

@@ -15,10 +15,10 @@ from typing import IO, cast
 
 from d2c.devices import CPU, Device
 from d2c.engines import Engine, open_engine
-from d2c.errors import UserError
+from d2c.errors import UserError, reporting_errors
 from d2c.machine import core_count, memory_bytes
 from d2c.nvidia import visible_gpus
-from d2c.studies.trial import Work
+from d2c.studies.work import Work
 
 Outcome = tuple[Work, str | None]  # with the reason, if it failed
 INTERRUPTED = 130  # a worker's exit status once it has been told to stop
@@ -44,7 +44,7 @@ def _log_of(work: Work) -> Path:
 def start_worker(work: Work, device: Device, threads: int) -> subprocess.Popen[bytes]:
     """The worker reads its work from standard input, and stops if that closes, as it does when we die."""
     work.folder.parent.mkdir(parents=True, exist_ok=True)
-    limits = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
+    limits = {"OMP_NUM_THREADS": str(threads)}  # which PyTorch, MKL and OpenBLAS all obey
     with _log_of(work).open("w") as log:
         process = subprocess.Popen(
             [sys.executable, "-m", "d2c.studies.workers"],
@@ -111,7 +111,7 @@ def run_here(works: Sequence[Work], devices: Sequence[Device], jobs: int | None 
     machine = Machine(devices, core_count(), _USABLE_MEMORY * memory_bytes(), jobs)
     if CPU in devices and (too_large := [work for work in works if work.memory > memory_bytes()]):
         print(
-            f"{too_large[0].trial.name} may need {too_large[0].memory / 1e9:.0f} GB of memory, and there are "
+            f"{too_large[0].name} may need {too_large[0].memory / 1e9:.0f} GB of memory, and there are "
             f"{memory_bytes() / 1e9:.0f}. If it is killed, use a GPU, --engine torch or a smaller --batch-size.",
             file=sys.stderr,
         )
@@ -143,14 +143,12 @@ def _end_with_parent() -> None:
 
 
 def _work() -> None:
-    from d2c.cli import reporting_errors
-
     if hasattr(signal, "SIGUSR2"):  # Slurm's warning is for submitit, not for the engine
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     work, device = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with reporting_errors():
-        work.carry_out(device)
+        work.run(device)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ d2c export finished --out model.onnx
 d2c predict model.onnx synthetic_faces/face_0000[0-2].jpg --aligned --json > predicted.json
 
 d2c train "${options[@]}" --max-iter 300 --out unbroken
-d2c evaluate unbroken --json > unbroken.json
+cp unbroken/curves.jsonl unbroken.jsonl
 python - "${options[@]}" <<'PY'
 import pathlib, subprocess, sys, time
 run = subprocess.Popen(["d2c", "train", *sys.argv[1:], "--max-iter", "300", "--out", "interrupted"])

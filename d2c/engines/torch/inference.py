@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from d2c.caffe.prototxt import is_python
 from d2c.caffe.schema import Message
 from d2c.caffe.weights import read_weights
 from d2c.engines.torch.context import Context, Tuning
@@ -44,7 +45,9 @@ class Traceable(torch.nn.Module):
 
     def __init__(self, net: Message, weights: Path) -> None:
         super().__init__()
-        if python := [layer.name for layer in net.layer if layer.type == "Python"]:
+        if python := [
+            layer.name for layer in net.layer if layer.type == "Python" and not is_python(layer, "Expectation")
+        ]:
             raise UserError(f"the model predicts through the Python layer {python[0]}, which ONNX cannot hold")
         self.loaded = TorchForward(net, weights, torch.device("cpu"), (), "plain")
 

@@ -15,7 +15,7 @@ from d2c.caffe.prototxt import layer_settings
 from d2c.caffe.schema import TEST, TRAIN, Message
 from d2c.engines.torch.context import Operation
 from d2c.errors import UserError
-from python_layers.base import Loss
+from python_layers.base import Loss, Signal
 from python_layers.common import Array
 
 
@@ -37,7 +37,7 @@ class _GivenGradient(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, layer: Loss, predicted: Any, target: Any) -> Tensor:
-        value, context.gradient = layer.compute(predicted.detach(), target.detach().reshape(predicted.shape))
+        value, context.gradient = layer.compute(predicted.detach(), layer.shaped_target(predicted, target.detach()))
         return torch.as_tensor(value)
 
     @staticmethod
@@ -116,6 +116,9 @@ class PythonLayer:
                 return through_numpy(self.instance, self.tops, *inputs)
             if isinstance(self.instance, Loss):
                 return with_gradient(self.instance, *inputs)
-            return torch.as_tensor(self.instance.compute(inputs[0].detach()), dtype=inputs[0].dtype)
+            compute: Operation = self.instance.compute
+            if isinstance(self.instance, Signal):
+                return torch.as_tensor(compute(inputs[0].detach()), dtype=inputs[0].dtype)
+            return compute(*inputs)  # autograd stands in for its `backward`
         except Exception as error:
             raise UserError(f"layer {self.name} failed: {type(error).__name__}: {error}") from error

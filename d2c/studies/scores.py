@@ -1,0 +1,97 @@
+"""The numbers of a study's methods: each one's scores, and the difference between two."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from d2c.studies.definition import Method
+from d2c.studies.results import Result
+from d2c.studies.sheets import CONSTANT, NOT_RUN, Cell, Number, marked
+from d2c.studies.statistics import Difference, difference_of_values, paired_difference
+from d2c.studies.study import Study, describe_settings
+
+TRAINING_MAE = "training_mae"  # at the end of training
+_ENGINE_NAMES = {"caffe": "Caffe", "torch": "PyTorch", "torch bf16": "PyTorch in bf16"}
+
+
+def _score(result: Result, metric: str) -> float | None:
+    if metric == TRAINING_MAE:
+        errors = result.curves["training"][1]
+        return errors[-1] if errors else None
+    return result.scores.get(metric)
+
+
+def seed_values(study: Study, key: str, method: Method, metric: str, split: int | None = None) -> dict[int, float]:
+    """For each seed, the score on that split or the mean over the splits."""
+    values = {}
+    for seed, results in study.results(key, method).items():
+        scores = [_score(result, metric) for result in (results if split is None else [results[split]])]
+        if None not in scores:
+            values[seed] = float(np.mean(np.array(scores)))
+    return values
+
+
+def all_results(study: Study, key: str, methods: Iterable[Method]) -> list[Result]:
+    return [result for method in methods for results in study.results(key, method).values() for result in results]
+
+
+def score_cell(study: Study, key: str, method: Method, metric: str, split: int | None = None, digits: int = 2) -> Cell:
+    results = all_results(study, key, [method])
+    if not (values := seed_values(study, key, method, method.metric(metric), split)):
+        return "" if results else NOT_RUN
+    number = Number.over_seeds(list(values.values()), digits)
+    is_constant = any(result.scores.get(method.metric("predicts_constant")) for result in results)
+    return marked(number, CONSTANT) if is_constant else number
+
+
+def total_seconds(study: Study, key: str, methods: Sequence[Method]) -> list[float]:
+    """The times of running the methods one after another on a face."""
+    return [sum(times) for times in zip(*(study.seconds(key, method) for method in methods), strict=False)]
+
+
+def engines_of(study: Study, key: str, methods: Iterable[Method]) -> list[str]:
+    return sorted({label for result in all_results(study, key, methods) for label in result.engines})
+
+
+def difference(study: Study, key: str, first: Method, second: Method, metric: str) -> Difference | None:
+    """First less second, over the seeds that both have. None unless both were scored on the same faces."""
+    if metric == TRAINING_MAE:
+        a, b = (seed_values(study, key, method, metric) for method in (first, second))
+        seeds = sorted(a.keys() & b.keys())
+        return difference_of_values([a[seed] for seed in seeds], [b[seed] for seed in seeds]) if seeds else None
+    name = first.metric(metric)
+    if name != second.metric(metric) or study.splits(key, first) != study.splits(key, second):
+        return None
+    sides = [study.results(key, method) for method in (first, second)]
+    seeds = sorted(sides[0].keys() & sides[1].keys())
+    if not seeds or any(name not in side[seeds[0]][0].buckets for side in sides):
+        return None
+    a_sums, b_sums = ([[result.buckets[name] for result in side[seed]] for seed in seeds] for side in sides)
+    if [split["count"] for split in a_sums[0]] != [split["count"] for split in b_sums[0]]:
+        return None
+    return paired_difference(a_sums, b_sums)
+
+
+def _lr_notes(study: Study, key: str, methods: Sequence[Method]) -> list[str]:
+    chosen = {method.pilot: lr for method in methods if method.pilot and (lr := study.chosen_lr(key, method))}
+    at_edge = [
+        f"{pilot.label} ({lr:g})"
+        for pilot, lr in chosen.items()
+        if lr in (min(pilot.options.tune_lr), max(pilot.options.tune_lr))
+    ]
+    return [f"The lr that was chosen is at the edge of those tried for {'; '.join(at_edge)}."] if at_edge else []
+
+
+def setting(study: Study, key: str, methods: Sequence[Method] = ()) -> str:
+    """In words, what the methods' numbers were measured on."""
+    dataset, results = study.datasets[key], all_results(study, key, methods)
+    profiles = sorted({result.profile or dataset["profile"] for result in results}) or [dataset["profile"]]
+    parts = [
+        f"{dataset['name']} ({dataset['count']:,} faces, ages {dataset['youngest']}-{dataset['oldest']})",
+        f"protocol {dataset['protocol']} ({dataset['split_description']})",
+        f"{' and '.join(profiles)} profile",
+        describe_settings(study.settings),
+    ]
+    if engines := engines_of(study, key, methods):
+        parts.append("trained on " + " and ".join(_ENGINE_NAMES.get(label, label) for label in engines))
+    return " ".join([", ".join(filter(None, parts)) + ".", *_lr_notes(study, key, methods)])

@@ -1,0 +1,79 @@
+"""Carries out one trial: trains or resumes, scores, writes the result file and tidies up."""
+
+import shutil
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+
+from d2c import api
+from d2c.devices import Device
+from d2c.engines import Engine, open_engine
+from d2c.errors import UserError
+from d2c.runs.driver import DivergedError, Driver
+from d2c.runs.folder import RunFolder, parse_engine_label
+from d2c.runs.opening import open_generated
+from d2c.runs.prepare import Preparation
+from d2c.spec.fields import RunSpec
+from d2c.studies.results import TUNING, VALIDATION, Result, coarse_curves, with_scores, without_folders
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """A trial with all that another process, or another node, needs to carry it out."""
+
+    name: str
+    purpose: str
+    spec: RunSpec
+    hash: str
+    engine: str  # its label
+    command: str
+    folder: Path
+    result: Path
+    keep_model: bool
+    memory: int  # bytes
+
+    def run(self, device: Device) -> None:
+        name, bf16 = parse_engine_label(self.engine)
+        engine, preparation = open_engine(name, device, bf16), Preparation(self.spec)
+        if preparation.identity.hash != self.hash:
+            raise UserError("its net, layers or weights were changed while the study was running")
+        self._clear_if_tidied()
+        with open_generated(self.folder, preparation) as run:
+            result = Result(self.purpose, self.spec.seed, {}, self.command, version("d2c"), without_folders(self.spec))
+            result = self._tune(run, engine, result) if self.purpose == TUNING else self._score(run, engine, result)
+            replace(result, engines=run.record.engines, files=dict(preparation.identity.files)).write(self.result)
+            self._tidy(run)
+
+    def _clear_if_tidied(self) -> None:
+        """A run that finished and gave up its model must be trained again if its result file has been deleted."""
+        run = RunFolder(self.folder)
+        if run.is_run() and run.record.model and not run.snapshots.folder.exists():
+            shutil.rmtree(self.folder)
+
+    def _tune(self, run: RunFolder, engine: Engine, result: Result) -> Result:
+        """An lr is chosen on validation alone: the test faces are not even scored."""
+        driver = Driver(run, engine)
+        try:
+            driver.train()
+        except DivergedError:
+            return result
+        return replace(result, validation_loss=min(point["loss"] for point in driver.curves.validations.values()))
+
+    def _score(self, run: RunFolder, engine: Engine, result: Result) -> Result:
+        driver = Driver(run, engine)
+        driver.train()
+        evaluation = api.evaluate(run.path, data=self.spec.data, validation=self.purpose == VALIDATION, engine=engine)
+        return replace(
+            with_scores(result, evaluation),
+            curves=coarse_curves(driver.curves),
+            iterations=run.record.iterations,
+            lr_drops=list(driver.solver.stepvalue),
+        )
+
+    def _tidy(self, run: RunFolder) -> None:
+        for iteration in run.snapshots.iterations():
+            run.snapshots.state(iteration).unlink(missing_ok=True)
+        if not self.keep_model:
+            for bulky in (run.snapshots.folder, run.lists):
+                shutil.rmtree(bulky, ignore_errors=True)
+            run.start_weights.unlink(missing_ok=True)
