@@ -109,6 +109,13 @@ def write_faces(folder, names, ages=None, seed=0):
     return folder
 
 
+def portrait():
+    """Grace Hopper, by the US Navy; in the public domain."""
+    from matplotlib.cbook import get_sample_data
+
+    return cv2.imread(str(get_sample_data("grace_hopper.jpg", asfileobj=False)))
+
+
 def read_rows(path):
     with open(path, newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))

@@ -1,7 +1,8 @@
-"""Reading images, finding faces and framing them."""
+"""Finding and reading images, and getting the landmark model."""
 
 import bz2
 import http.server
+import os
 import threading
 from functools import partial
 
@@ -9,15 +10,14 @@ import cv2
 import numpy as np
 import pytest
 from PIL import Image
+from support import write_faces
 
-from d2c.datasets.pack import Cutter
 from d2c.datasets.synthetic import draw_face
 from d2c.errors import UserError
 from d2c.faces import landmarks
-from d2c.faces.detect import find_faces
-from d2c.faces.framing import D2C_TEMPLATE, Framing, cut_face, measure_template, reframe
-from d2c.faces.images import UnusableImageError, read_image
-from d2c.faces.landmarks import eyes_and_nose, find_landmark_model
+from d2c.faces.folders import list_images
+from d2c.faces.images import UnusableImageError, decode_image, read_image
+from d2c.faces.landmarks import find_landmark_model
 
 FACE = cv2.GaussianBlur(draw_face(60, "female", np.random.default_rng(0)), (0, 0), 1.5)
 GREY = cv2.cvtColor(FACE, cv2.COLOR_BGR2GRAY)
@@ -27,7 +27,7 @@ PICTURE = Image.fromarray(FACE[..., ::-1])
 def turned(path):
     exif = Image.Exif()
     exif[0x0112] = 6
-    PICTURE.rotate(90).save(path, exif=exif, quality=98)
+    PICTURE.rotate(90).save(path, exif=exif.tobytes(), quality=98)
 
 
 @pytest.mark.parametrize(
@@ -36,6 +36,12 @@ def turned(path):
         ("exif.jpg", turned, FACE),
         ("exif.png", turned, FACE),
         ("exif.webp", turned, FACE),
+        ("exif.heic", turned, FACE),
+        ("exif.avif", turned, FACE),
+        ("exif.tif", turned, FACE),
+        ("photo.jfif", PICTURE.save, FACE),
+        ("photo.gif", PICTURE.save, FACE),
+        ("no suffix", partial(PICTURE.save, format="png"), FACE),
         ("grey é 1.JPG", Image.fromarray(GREY).save, GREY[..., None]),
         ("cmyk.jpg", partial(PICTURE.convert("CMYK").save, quality=98), FACE),
         ("alpha.png", PICTURE.convert("RGBA").save, FACE),
@@ -46,10 +52,12 @@ def turned(path):
 )
 def test_images_as_people_save_them(tmp_path, name, save, expected):
     save(tmp_path / name)
+    assert list_images(tmp_path).images == [name]
     image = read_image(tmp_path / name)
     assert image.shape == FACE.shape and np.abs(image.astype(int) - expected).mean() < 3
 
 
+@pytest.mark.filterwarnings("ignore:Image size")
 def test_unusable_images_give_their_reason(tmp_path):
     whole = cv2.imencode(".jpg", FACE)[1].tobytes()
     Image.new("1", (16000, 16000)).save(tmp_path / "megapixels", "png")
@@ -61,65 +69,45 @@ def test_unusable_images_give_their_reason(tmp_path):
             read_image(tmp_path / reason)
 
 
-@pytest.fixture(scope="module")
-def fgnet(shared):
-    """(photo, marked eye centres)"""
-    photos = []
-    for path in sorted((shared / "fgnet/images").iterdir()):
-        points = np.loadtxt(shared / f"fgnet/points/{path.stem.lower()}.pts", skiprows=3, max_rows=68)
-        photos.append((read_image(path), np.array([points[27:31].mean(axis=0), points[32:36].mean(axis=0)])))
-    return photos
+def test_a_jpeg_that_ends_early_is_refused_but_a_grey_one_is_not():
+    whole = cv2.imencode(".jpg", FACE)[1].tobytes()
+    with pytest.raises(UnusableImageError, match="truncated"):
+        decode_image(whole[: len(whole) * 2 // 3] + whole[-2:])
+    padded = np.vstack([FACE, np.full_like(FACE, 128)])
+    assert (decode_image(cv2.imencode(".jpg", padded)[1].tobytes())[-1] == 128).all()
 
 
-def eye_error(face, eyes):
-    return np.linalg.norm(eyes_and_nose(face, find_landmark_model())[:2] - eyes, axis=1).mean() / np.linalg.norm(
-        eyes[0] - eyes[1]
-    )
+def test_a_phones_108_megapixels_are_read(tmp_path):
+    Image.new("L", (12_000, 9000), 7).save(tmp_path / "large.jpg")
+    assert read_image(tmp_path / "large.jpg").shape == (9000, 12_000, 3)
 
 
-def test_fgnet_faces_are_found_and_their_eyes_placed(fgnet):
-    errors = [eye_error(found[0], eyes) for photo, eyes in fgnet if (found := find_faces(photo))]
-    assert len(errors) >= 0.99 * len(fgnet) and sum(error <= 0.1 for error in errors) >= 0.98 * len(fgnet)
+def test_links_neither_loop_nor_repeat_and_unreadable_folders_are_listed(tmp_path, monkeypatch):
+    write_faces(tmp_path, ["set/b/1.jpg", "set/locked/2.jpg", "outside/3.jpg", "sibling/4.jpg"])
+    (tmp_path / "set/notes.txt").write_text("no image")
+    for link, target in {"a": "b", "b/loop": "..", "b/up": "../..", "more": "../outside", "self": "self"}.items():
+        (tmp_path / "set" / link).symlink_to(target)
+    scandir = os.scandir
+
+    def unless_locked(path):  # the tests may run as root, whom no permission stops
+        if path.name == "locked":
+            raise PermissionError(13, "Permission denied")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", unless_locked)
+    listing = list_images(tmp_path / "set")
+    assert listing.images == ["b/1.jpg", "more/3.jpg"]
+    assert sorted(listing.repeated) == ["a/", "b/loop/", "b/up/"]
+    assert sorted(name for name, _ in listing.unreadable) == ["locked/", "self"]
 
 
-def test_sideways_photos_give_the_right_face_or_none(fgnet):
-    for index, (photo, eyes) in enumerate(fgnet[::5]):
-        height, width = photo.shape[:2]
-        turn, moved = (
-            (1, np.c_[eyes[:, 1], width - eyes[:, 0]]) if index % 2 else (3, np.c_[height - eyes[:, 1], eyes[:, 0]])
-        )
-        assert all(eye_error(face, moved) < 0.25 for face in find_faces(np.ascontiguousarray(np.rot90(photo, turn))))
-
-
-def test_faceless_photos_give_none(fgnet):
-    random = np.random.default_rng(0)
-    for photo, eyes in fgnet[::15]:
-        (x, y), reach = eyes.mean(axis=0).astype(int), int(1.3 * np.linalg.norm(eyes[0] - eyes[1]))
-        blanked = cv2.circle(photo.copy(), (int(x), int(y + reach // 3)), reach, photo.mean(axis=(0, 1)).tolist(), -1)
-        texture = cv2.resize(random.integers(0, 256, (30, 30, 3), np.uint8), (300, 300), interpolation=cv2.INTER_CUBIC)
-        assert not find_faces(blanked) and not find_faces(texture)
-
-
-def test_framing_puts_the_eyes_on_the_template(fgnet):
-    model, framing = find_landmark_model(), Framing("aligned", 256, D2C_TEMPLATE)
-    faces = [cut_face(photo, found[0], framing, model) for photo, _ in fgnet[::10] if (found := find_faces(photo))]
-    np.testing.assert_allclose(measure_template([f.transpose(1, 2, 0) for f in faces], model), D2C_TEMPLATE, atol=0.015)
-    tighter = Framing("aligned", 200, ((0.3, 0.3), (0.68, 0.3), (0.49, 0.58)))
-    moved = [reframe(f, framing, tighter).transpose(1, 2, 0) for f in faces]
-    np.testing.assert_allclose(measure_template(moved, model), tighter.template, atol=0.015)
-
-
-def test_a_group_photo_is_used_only_if_one_face_dominates(fgnet, tmp_path):
-    portrait = cv2.resize(fgnet[5][0], (400, 480))
-    cutter = Cutter(tmp_path, Framing("box", 64), None, aligned=False, keep_faceless=False)
-    cv2.imwrite(str(tmp_path / "equal.png"), np.hstack([portrait, portrait]))
-    with pytest.raises(UnusableImageError, match="several faces"):
-        cutter.face(read_image(tmp_path / "equal.png"))
-    unequal = np.hstack([np.vstack([portrait[::2, ::2], np.zeros((240, 200, 3), np.uint8)]), portrait])
-    cv2.imwrite(str(tmp_path / "unequal.png"), unequal)
-    both = find_faces(unequal, every=True)
-    assert len(both) == 2 and both[0].box[0] > 200
-    assert np.array_equal(cutter.face(unequal), cut_face(unequal, both[0], cutter.framing, None))
+def test_another_landmark_model_than_the_datasets_is_refused(monkeypatch):
+    five = find_landmark_model()
+    with pytest.raises(UserError, match=r"5-point.*has 68 points"):
+        find_landmark_model(five.with_name("shape_predictor_68_face_landmarks.dat"), 5)
+    monkeypatch.delenv("D2C_LANDMARKS")
+    with pytest.raises(UserError, match=r"68-point.*--landmarks"):
+        find_landmark_model(None, 68)
 
 
 def test_the_landmark_download_is_checked_and_no_other_model_is_taken_unasked(tmp_path, monkeypatch):

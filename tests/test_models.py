@@ -8,12 +8,13 @@ import sys
 import cv2
 import numpy as np
 import pytest
-from support import d2c, d2c_json, refusal, start, write_faces
+from support import d2c, d2c_json, portrait, refusal, start, write_faces
 
-from d2c import Predictor
+from d2c import Prediction, Predictor
 from d2c.datasets.table import Dataset
 from d2c.files import read_csv
 from d2c.runs.weights import find_weights
+from d2c.serving.annotate import annotate
 from d2c.serving.interval import calibrate
 
 
@@ -61,10 +62,11 @@ def test_caffe_torch_and_onnx_give_evaluates_values(trained, exported, small):
         assert all(face["age_low"] < face["age"] < face["age_high"] for face in faces)
 
 
-def test_predict_on_a_photo_frames_it_as_the_dataset_did(caffe, shared, tmp_path):
-    (tmp_path / "photos").mkdir()
-    for path in sorted((shared / "fgnet/images").iterdir())[:60]:
-        shutil.copy(path, tmp_path / "photos")
+def test_predict_on_a_photo_frames_it_as_the_dataset_did(caffe, tmp_path):
+    for age in range(20, 50):
+        (tmp_path / f"photos/{age}").mkdir(parents=True)
+        turn = cv2.getRotationMatrix2D((10 * age, 250), age - 35, 0.6 + age / 100)
+        cv2.imwrite(str(tmp_path / f"photos/{age}/{age}.jpg"), cv2.warpAffine(portrait(), turn, (512, 600)))
     d2c("make-lmdb --profile small", tmp_path / "photos", "--out", tmp_path / "data")
     d2c("train --net base --max-iter 40 --batch-size 8 --data", tmp_path / "data", "--out", tmp_path / "run")
     d2c("evaluate", tmp_path / "run")
@@ -76,6 +78,14 @@ def test_predict_on_a_photo_frames_it_as_the_dataset_did(caffe, shared, tmp_path
     assert [face["age"] for face in faces] == pytest.approx([float(row["predicted_age"]) for row in rows], abs=1e-3)
     assert (none["age"], none["error"]) == (None, "no face found")
     assert len(list((tmp_path / "drawn").iterdir())) == len(rows)
+
+
+def test_a_small_faces_label_is_whole_and_inside_the_picture(tmp_path):
+    cv2.imwrite(str(tmp_path / "a.png"), np.full((80, 120, 3), 128, np.uint8))
+    annotate([Prediction(str(tmp_path / "a.png"), [90, 0, 120, 30], 38, gender="female")], tmp_path)
+    drawn = cv2.imread(str(tmp_path / "a_ages.jpg"), cv2.IMREAD_GRAYSCALE)
+    rows, columns = np.nonzero(drawn < 90)
+    assert np.ptp(rows) >= 8 and np.ptp(columns) > 45 and columns.max() < 119 and rows.min() > 0
 
 
 def test_flip_averaging_is_the_mean_over_a_face_and_its_mirror_image(small, tmp_path):

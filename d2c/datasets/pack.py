@@ -16,7 +16,7 @@ from d2c.caffe.schema import Datum
 from d2c.datasets.records import Record
 from d2c.datasets.staging import start_afresh
 from d2c.errors import UserError
-from d2c.faces.detect import RIVAL_WIDTH, find_faces
+from d2c.faces.detect import find_faces, has_rival
 from d2c.faces.framing import Framing, cut_face, whole_image
 from d2c.faces.hashing import perceptual_hash
 from d2c.faces.images import UnusableImageError, decode_image, read_file
@@ -59,12 +59,12 @@ class Cutter:
     def face(self, photo: Array) -> Array:
         if self.aligned:
             return whole_image(photo, self.framing.size)
-        found = find_faces(photo, retry=not self.keep_faceless)
+        found = find_faces(photo, self.landmarks, retry=not self.keep_faceless)
         if not found and self.keep_faceless:
             return whole_image(photo, self.framing.size)
         if not found:
             raise UnusableImageError("no face found")
-        if len(found) > 1 and found[1].width >= RIVAL_WIDTH * found[0].width and not self.keep_faceless:
+        if not self.keep_faceless and has_rival(found, self.landmarks):
             raise UnusableImageError("several faces of like size")
         return cut_face(photo, found[0], self.framing, self.landmarks)
 

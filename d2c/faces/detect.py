@@ -1,117 +1,102 @@
-"""dlib's frontal face detector, run from coarse to fine."""
+"""Finding faces: from coarse to fine, and then, if none is convincing, sideways and tilted."""
 
-from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from pathlib import Path
 
 import cv2
-import dlib
 import numpy as np
 
-from d2c.faces.images import resize
+from d2c.faces.doubts import SURE, examined
+from d2c.faces.landmarks import eyes_and_nose
+from d2c.faces.views import Detection, View, scan
 from python_layers.common import Array
 
-# Longer side of the image at each pass. The detector finds faces from about 70 pixels up.
-_SIDES = (200, 400, 800, 1600)
-_SMALLEST_FOUND = 64
-_RETRY_SIDES = (170, 260, 400)
-_ANGLES = (0, 15, -15, 30, -30, 90, -90, 180)
-# Below this score a face may be a patch of a sideways one, so the photo gets a retry.
-_SURE = 0.4
-# A faint face shows in the same place at several sizes and angles; one that the detector invents does not.
-_FAINT, _SIGHTINGS = -0.6, 5
-RIVAL_WIDTH = 0.75  # a second face this wide, relative to the first, makes a photo's label ambiguous
+# The photo's longer side in each pass. The detector finds faces from about 70 pixels up.
+_COARSE_SIDES = (200, 400, 800, 1600)
+_ENLARGEMENT, _ENLARGED_UP_TO = 1.6, 1280  # the last pass is at full size, and for a small photo larger
+_SURELY_FOUND = 75
+_TILTED_SIDES, _TILTS = (170, 260, 400), (0, 20, -20)
+
+# The detector's scores from which a face is examined: in a search, and in the last resort.
+_DOUBTFUL, _FAINT = -0.3, -0.8
+_FAINT_EXAMINED = 3
+# The scores that an examined face needs. The more places a search tries, the more it must ask.
+_CONVINCING, _UPRIGHT, _IN_A_PORTRAIT = 0, -0.4, -0.7
+_PORTRAIT_WIDTH = 0.45  # of the shorter side
+
+_RIVAL_SIZE = 0.75  # a second face this large, relative to the first, makes a photo's label ambiguous
+_BOX_STEP = 1.2  # boxes come in such steps, and those of two equal faces can be two steps apart
 
 
-@dataclass(frozen=True)
-class Detection:
-    """A face as found in `view`, a scaled and perhaps turned grey copy of the photo."""
-
-    view: Array
-    rectangle: Any
-    score: float
-    to_photo: Array  # 2x3, between coordinates in which a pixel's centre is at +0.5
-
-    def in_photo(self, points: Array) -> Array:
-        mapped: Array = points @ self.to_photo[:, :2].T + self.to_photo[:, 2]
-        return mapped
-
-    @property
-    def width(self) -> float:
-        return float(self.rectangle.width() * np.hypot(*self.to_photo[0, :2]))
-
-    @property
-    def centre(self) -> Array:
-        box = self.rectangle
-        return self.in_photo(np.array([box.left() + box.right() + 1, box.top() + box.bottom() + 1]) / 2)
-
-    def overlaps(self, other: "Detection") -> bool:
-        return bool(np.hypot(*(self.centre - other.centre)) <= max(self.width, other.width) / 2)
-
-    @property
-    def box(self) -> list[int]:
-        """Left, top, right, bottom."""
-        return [round(float(edge)) for sign in (-1, 1) for edge in self.centre + sign * self.width / 2]
+def _sides(longest: int) -> list[int]:
+    finest = max(longest, min(round(_ENLARGEMENT * longest), _ENLARGED_UP_TO), _COARSE_SIDES[0])
+    # Together the passes before the last must cost little beside it.
+    return [side for side in _COARSE_SIDES if side < finest and side <= max(400, finest / 4)] + [finest]
 
 
-@cache
-def _detector() -> Any:
-    return dlib.get_frontal_face_detector()
-
-
-def _scaled(grey: Array, side: int) -> tuple[Array, Array]:
-    height, width = grey.shape
-    size = [max(1, round(length * side / max(grey.shape))) for length in (width, height)]
-    return resize(grey, *size), np.array([[width / size[0], 0, 0], [0, height / size[1], 0]])
-
-
-def _scan(view: Array, to_photo: Array, least_score: float = 0) -> list[Detection]:
-    rectangles, scores, _ = _detector().run(view, 0, least_score)
-    return [Detection(view, box, score, to_photo) for box, score in zip(rectangles, scores, strict=True)]
-
-
-def _turned(grey: Array, side: int, angle: int) -> tuple[Array, Array]:
-    """On a square canvas with a margin, which also helps with faces that fill the frame."""
-    view, to_photo = _scaled(grey, side)
-    height, width = view.shape
-    canvas = side * 5 // 4
-    turn = cv2.getRotationMatrix2D((width / 2, height / 2), angle, 1)
-    turn[:, 2] += ((canvas - width) / 2, (canvas - height) / 2)
-    turned = cv2.warpAffine(view, turn, (canvas, canvas), borderMode=cv2.BORDER_REPLICATE)
-    return turned, to_photo @ np.vstack([cv2.invertAffineTransform(turn), [0, 0, 1]])
-
-
-def _retry(grey: Array, doubtful: list[Detection]) -> list[Detection]:
-    """The best face at any angle. Trying quarter turns too keeps a sideways face from passing as a tilted one."""
-    found: list[Detection] = []
-    for side in _RETRY_SIDES:
-        found += [face for angle in _ANGLES for face in _scan(*_turned(grey, side, angle), _FAINT)]
-        found.sort(key=lambda face: -face.score)
-        if found and found[0].score >= _SURE:
+def _search(photo: View, landmarks: Path | None, every: bool) -> list[Detection]:
+    faces: list[Detection] = []
+    for side in _sides(max(photo.pixels.shape)):
+        view = photo.scaled(side)
+        for face in scan(view, _DOUBTFUL):
+            earlier = [other for other in faces if face.overlaps(other)]
+            if any(other.score >= _CONVINCING for other in earlier):
+                continue
+            face = examined(face, landmarks)
+            if face.score >= max([_UPRIGHT, *(other.score for other in earlier)]):
+                faces = [other for other in faces if not face.overlaps(other)] + [face]
+        widest = max((face.width for face in faces if face.score >= _CONVINCING), default=0)
+        if not every and _RIVAL_SIZE * widest * side / max(photo.pixels.shape) >= _SURELY_FOUND:
             break
-    else:
-        alike = [face for face in found if face.overlaps(found[0]) and 0.7 < face.width / found[0].width < 1.4]
-        if len(alike) < _SIGHTINGS:
-            return doubtful
-    return [found[0], *(face for face in doubtful if not face.overlaps(found[0]))]
+    return faces
 
 
-def find_faces(photo: Array, every: bool = False, retry: bool = True) -> list[Detection]:
+def _best_score(faces: list[Detection]) -> float:
+    return max((face.score for face in faces), default=-np.inf)
+
+
+def _search_tilted(photo: View, landmarks: Path | None) -> list[Detection]:
+    """One faint face. The views have a margin, which also helps with a face that fills the frame."""
+    faint: list[Detection] = []
+    for side in _TILTED_SIDES:
+        view = photo.scaled(side)
+        centre = np.array(view.pixels.shape[::-1]) / 2
+        faint += [face for tilt in _TILTS for face in scan(view.window(centre, side * 5 // 4, 1, tilt), _FAINT)]
+    faint.sort(key=lambda face: -face.score)
+    found = []
+    for face in faint[:_FAINT_EXAMINED]:
+        face = examined(face, landmarks)
+        is_portrait = face.width >= _PORTRAIT_WIDTH * min(photo.pixels.shape)
+        if face.score >= (_IN_A_PORTRAIT if is_portrait else _CONVINCING):
+            found.append(face)
+    return sorted(found, key=lambda face: -face.score)[:1]
+
+
+def _retry(photo: View, upright: list[Detection], landmarks: Path | None, every: bool) -> list[Detection]:
+    """Part of a sideways face can pass for a doubtful upright one, so the best of the four ways up is taken."""
+    turned = max((_search(photo.turned(quarters), landmarks, every) for quarters in (1, 2, 3)), key=_best_score)
+    # Without landmarks to check them by, only sure faces are safe to take from so many more tries.
+    if _best_score(turned) >= (_CONVINCING if landmarks else SURE):
+        return turned
+    return upright or [face for face in _search_tilted(photo, landmarks) if landmarks or face.score >= SURE]
+
+
+def find_faces(photo: Array, landmarks: Path | None, every: bool = False, retry: bool = True) -> list[Detection]:
     """Faces, widest first. Unless `every`, the search ends once no rival to the widest can be left.
 
-    A face keeps the box of the coarsest pass that finds it, so `every` does not change its crop.
+    A face keeps the box of the coarsest pass that is convinced of it, so `every` does not change its crop.
     """
-    grey = cv2.cvtColor(photo, cv2.COLOR_BGR2GRAY)
-    faces: list[Detection] = []
-    for side in _SIDES:
-        view, to_photo = _scaled(grey, side)
-        for face in _scan(view, to_photo):
-            if not any(map(face.overlaps, faces)):
-                faces.append(face)
-        faces.sort(key=lambda face: -face.width)
-        settled = faces and not every and faces[0].width / to_photo[0, 0] * RIVAL_WIDTH >= _SMALLEST_FOUND
-        if settled or side >= max(grey.shape) * (1 if faces else 1.5):
-            break
-    if retry and all(face.score < _SURE for face in faces):
-        return sorted(_retry(grey, faces), key=lambda face: -face.width)
-    return faces
+    grey = View(cv2.cvtColor(photo, cv2.COLOR_BGR2GRAY), np.eye(2, 3))
+    faces = _search(grey, landmarks, every)
+    if retry and _best_score(faces) < _CONVINCING:
+        faces = _retry(grey, faces, landmarks, every)
+    return sorted(faces, key=lambda face: -face.width)
+
+
+def has_rival(faces: list[Detection], landmarks: Path | None) -> bool:
+    """Whether another face is nearly as large as the widest."""
+    widest, *others = faces
+    others = [face for face in others if face.width * _BOX_STEP**2 >= _RIVAL_SIZE * widest.width]
+    if not others or landmarks is None:
+        return any(face.width * _BOX_STEP >= _RIVAL_SIZE * widest.width for face in others)
+    first, *sizes = (np.sqrt(eyes_and_nose(face, landmarks).var(axis=0).sum()) for face in (widest, *others))
+    return bool(max(sizes) >= _RIVAL_SIZE * first or others[0].width >= _RIVAL_SIZE * widest.width)

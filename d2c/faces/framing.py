@@ -8,9 +8,10 @@ import cv2
 import numpy as np
 
 from d2c.errors import UserError
-from d2c.faces.detect import Detection, find_faces
+from d2c.faces.detect import find_faces
 from d2c.faces.images import resize
 from d2c.faces.landmarks import eyes_and_nose
+from d2c.faces.views import Detection
 from python_layers.common import Array
 
 Template = Sequence[Sequence[float]]  # the two eyes and the base of the nose, as fractions of the side
@@ -82,7 +83,7 @@ def measure_template(faces: Iterable[Array], landmarks: Path) -> Template | None
     for face in faces:
         seen += 1
         photo = cv2.copyMakeBorder(resize(face, side, side), margin, margin, margin, margin, cv2.BORDER_REPLICATE)
-        found += [eyes_and_nose(one, landmarks) for one in find_faces(photo, retry=False)[:1]]
+        found += [eyes_and_nose(one, landmarks) for one in find_faces(photo, landmarks, retry=False)[:1]]
     if not found or len(found) < seen / 2:
         return None
     template: Template = ((np.median(found, axis=0) - margin) / side).round(4).tolist()

@@ -13,7 +13,7 @@ import dlib
 import numpy as np
 
 from d2c.errors import UserError
-from d2c.faces.detect import Detection
+from d2c.faces.views import Detection
 from d2c.files import write_file
 from d2c.machine import cache_folder
 from python_layers.common import Array
@@ -72,6 +72,7 @@ def _predictor(model: Path) -> Any:
         raise UserError(f"{model} is not a dlib landmark model (unpack a .bz2 first)") from error
 
 
+@cache
 def point_count(model: Path) -> int:
     count = int(_predictor(model)(np.zeros((8, 8), np.uint8), dlib.rectangle(0, 0, 7, 7)).num_parts)
     if count not in _POINTS:
@@ -81,5 +82,5 @@ def point_count(model: Path) -> int:
 
 def eyes_and_nose(face: Detection, model: Path) -> Array:
     """Three (x, y) rows in the photo."""
-    points = np.array([(p.x, p.y) for p in _predictor(model)(face.view, face.rectangle).parts()]) + 0.5
+    points = np.array([(p.x, p.y) for p in _predictor(model)(face.view.pixels, face.rectangle).parts()]) + 0.5
     return face.in_photo(np.array([points[group].mean(axis=0) for group in _POINTS[len(points)]]))

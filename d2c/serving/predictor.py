@@ -45,7 +45,7 @@ def _cut(file: str, framing: Framing, landmarks: Path | None, aligned: bool) -> 
         return [(Prediction(file, error=str(reason)), None)]
     if aligned:
         return [(Prediction(file, [0, 0, photo.shape[1], photo.shape[0]]), whole_image(photo, framing.size))]
-    if not (found := find_faces(photo, every=True)):
+    if not (found := find_faces(photo, landmarks, every=True)):
         return [(Prediction(file, error=NO_FACE), None)]
     return [(Prediction(file, face.box), cut_face(photo, face, framing, landmarks)) for face in found]
 
@@ -136,9 +136,10 @@ class Predictor:
         """Files and folders in; a row per face out, widest first. `aligned` takes each image as one cut face."""
         files, problems = _find_photos(photos)
         framing = self._estimator.framing
+        landmarks = None
         if framing.template and not aligned:
-            self._landmarks = find_landmark_model(self._landmarks, framing.landmark_points)
-        cut = partial(_cut, framing=framing, landmarks=self._landmarks, aligned=aligned)
+            landmarks = find_landmark_model(self._landmarks, framing.landmark_points)
+        cut = partial(_cut, framing=framing, landmarks=landmarks, aligned=aligned)
         rows: list[_Row] = []
         for found in map_images(cut, files, not aligned, framing.size):
             rows += found
