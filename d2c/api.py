@@ -44,6 +44,9 @@ def build_dataset(
     images: Place | None = None,
     columns: Mapping[str, str] | None = None,
     male: str | None = None,
+    female: str | None = None,
+    sheet: str | None = None,
+    trust: str | None = None,
     replace: bool = False,
 ) -> BuiltDataset:
     """As `d2c make-lmdb`. `lists` are the training and test lists, or MORPH II's three; `columns` are by role."""
@@ -56,7 +59,7 @@ def build_dataset(
         allow_missing=allow_missing,
         aligned=aligned,
         landmarks=_path(landmarks),
-        table=TableOptions(dict(columns or {}), _path(images), male),
+        table=TableOptions(dict(columns or {}), _path(images), male, female, sheet, trust),
         seed=seed,
         replace=replace,
     )

@@ -1,6 +1,8 @@
 """make-lmdb from end to end."""
 
+import errno
 import json
+import os
 import resource
 import shutil
 
@@ -93,6 +95,22 @@ def test_a_build_killed_while_changing_places_loses_nothing(labels, tmp_path):
     (tmp_path / "data").rename(tmp_path / ".data.replaced")
     d2c(BUILD, labels, "--out", tmp_path / "data")
     assert (tmp_path / "data/notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
+def test_a_file_system_without_locks_is_no_obstacle(labels, tmp_path, monkeypatch, code):
+    def flock(*arguments):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    assert "30 faces" in d2c(BUILD, labels, "--out", tmp_path / "data")
+
+
+def test_a_system_that_cannot_fork_builds_the_same_dataset(small, tmp_path, monkeypatch):
+    monkeypatch.setattr("multiprocessing.get_all_start_methods", lambda: ["spawn"])
+    monkeypatch.delattr("os.fork")
+    d2c(BUILD, small.parent / "synthetic_faces", "--out", tmp_path / "data")
+    assert Dataset(tmp_path / "data").fingerprint == Dataset(small).fingerprint
 
 
 def test_a_later_format_and_a_cut_lmdb_are_refused(small, tmp_path):

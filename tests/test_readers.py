@@ -30,6 +30,7 @@ def labels(source):
         ("afad", "AFAD-Full/23/112/5471-0.jpg", (23, "female", "5471")),
         ("agedb", "12_MariaCallas_35_f.jpg", (35, "female", "MariaCallas")),
         ("cacd", "53_Robin_Williams_0001.jpg", (53, "", "Robin_Williams")),
+        ("cacd", "30_50_Cent_0001.jpg", (30, "", "50_Cent")),
         ("folders", "007/a photo.PNG", (7, "", "")),
     ],
 )

@@ -94,6 +94,7 @@ def test_morph_subsets_have_table_1s_counts_and_share_no_subject(seed):
     left_out = [faces[key] for key in set(range(55_132)) - s1 - s2 - s3]
     assert all(one.race == "other" and one.subject not in subjects[2] for one in left_out) and len(left_out) < 33
     assert set(second.test) == s1 | s3 and "regenerated to Table 1's counts" in first.description
+    assert f"S3 is the other {len(s3):,} faces" in first.description
 
 
 def test_given_lists_stay_as_published_and_validation_avoids_their_leaks():

@@ -7,6 +7,10 @@ from d2c.cli.options import PROFILES, add_landmarks, at_least
 from d2c.errors import UserError
 
 _ROLES = ("path", "age", "gender", "subject", "race", "split")
+_PASSED_ON = (
+    *("profile", "crop", "protocol", "allow_missing", "aligned", "landmarks", "seed", "replace"),
+    *("images", "male", "female", "sheet", "trust"),
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -43,32 +47,32 @@ def add_arguments(parser: ArgumentParser) -> None:
     table = parser.add_argument_group("label tables")
     table.add_argument("--images", type=Path, metavar="DIR", help="default: the table's folder")
     table.add_argument("--male", metavar="CODE", help="the gender column's value for male, where it holds codes")
+    table.add_argument("--female", metavar="CODE", help="the same for female; any further code is then left unknown")
+    table.add_argument("--sheet", metavar="NAME", help="default: every sheet of a workbook that holds labels")
     for role in _ROLES:
-        table.add_argument(f"--{role}-column", metavar="NAME")
+        table.add_argument(f"--{role}-column", metavar="NAME", help="or `none`; in a list file, the label's number")
+    add(
+        "--trust",
+        choices=("labels", "names"),
+        help="which is right, where the labels look odd or the file names differ",
+    )
 
 
 def run(options: Namespace) -> None:
-    from d2c.datasets.build import BuildSettings, build_dataset
-    from d2c.datasets.records import TableOptions
+    from d2c import api
     from d2c.machine import keep_freed_memory
 
     lists = [path for path in (options.train_list, options.test_list) if path]
     if len(lists) == 1 or (lists and options.subsets):
         raise UserError("give --train-list and --test-list together, or else --subsets")
     columns = {role: name for role in _ROLES if (name := getattr(options, f"{role}_column"))}
-    settings = BuildSettings(
-        kind=options.dataset,
-        profile=options.profile,
-        crop=options.crop,
-        protocol=options.protocol,
-        lists=options.subsets or lists,
-        allow_missing=options.allow_missing,
-        aligned=options.aligned,
-        landmarks=options.landmarks,
-        table=TableOptions(columns, options.images, options.male),
-        seed=options.seed,
-        replace=options.replace,
-    )
     keep_freed_memory()
-    dataset = build_dataset(options.source, options.out, settings)
+    dataset = api.build_dataset(
+        options.source,
+        options.out,
+        kind=options.dataset,
+        lists=options.subsets or lists,
+        columns=columns,
+        **{name: getattr(options, name) for name in _PASSED_ON},
+    )
     print(*dataset.summary, f"Wrote {options.out}; see {options.out / 'report.html'}", sep="\n")

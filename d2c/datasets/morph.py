@@ -1,4 +1,4 @@
-"""Regenerates MORPH II's S1, S2 and S3 to the cell counts of D2C's Table 1, with whole subjects."""
+"""Regenerates MORPH II's S1 and S2 to the cell counts of D2C's Table 1, with whole subjects. S3 is the rest."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ from python_layers.common import Array
 # Images in each of S1 and S2. S3 has all the others.
 TABLE_1 = {("black", FEMALE): 1285, ("white", FEMALE): 1285, ("black", MALE): 3980, ("white", MALE): 3980}
 _TABLE_1_TOTAL = 55_132
+_TABLE_1_S3 = _TABLE_1_TOTAL - 2 * sum(TABLE_1.values())
 _LEFT_TO_SOLVER = 150  # per cell: enough for it to place the subjects whose labels conflict
 
 
@@ -60,10 +61,15 @@ def regenerate_subsets(faces: Sequence[Face], groups: Array, random: np.random.G
     subset[rest] = _fill_exactly(counts[rest], room, random)
 
     exact = all(counts[subset == side].sum(axis=0)[:-1].tolist() == list(table.values()) for side in (0, 1))
-    how = "regenerated to Table 1's " + ("counts" if has_race else "gender totals, without race")
-    how = how if exact else "regenerated, short of Table 1's counts"
+    if not exact:
+        how = "S1 and S2 regenerated, short of Table 1's counts"
+    elif has_race:
+        how = "S1 and S2 regenerated to Table 1's counts"
+    else:
+        how = "S1 and S2 regenerated to Table 1's gender totals, without race"
     # Such a subject's other images fit neither its subset nor, without a leak, S3.
     left_out = (subset[groups] < 2) & (cell_of == len(table))
+    how += f"; S3 is the other {(subset[groups] == 2).sum():,} faces (the paper's has {_TABLE_1_S3:,})"
     if left_out.any():
         how += f", leaving out {left_out.sum()} images whose race conflicts with their subject's"
     return np.where(left_out, -1, subset[groups]), how

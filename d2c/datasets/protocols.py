@@ -76,7 +76,7 @@ class Splitter:
         if len(train) < 2 or not len(test):
             raise UserError(
                 f"split {name} would have {len(train)} training and {len(test)} test faces; it needs more faces or "
-                "more subjects"
+                f"more subjects. The faces form {len(self.test_lots)} group(s) that share no subject and no photo."
             )
         return Split(name, description, train, validation, test)
 

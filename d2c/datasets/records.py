@@ -4,18 +4,18 @@ import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from d2c.errors import look_up
 from python_layers.common import GENDERS
 
 OLDEST = 122  # the greatest age that a person is known to have reached
 MALE, FEMALE = GENDERS
-_GENDER_WORDS = {
-    **dict.fromkeys(("male", "m", "man"), MALE),
-    **dict.fromkeys(("female", "f", "woman", "w"), FEMALE),
+GENDER_WORDS = {
+    **dict.fromkeys(("male", "m", "man", "boy"), MALE),
+    **dict.fromkeys(("female", "f", "woman", "w", "girl"), FEMALE),
 }
-BLANKS = ("", "na", "n/a", "nan", "none", "null", "-", "?", "unknown")
+BLANKS = ("", "na", "n/a", "nan", "none", "null", "-", "?", "unknown", "#n/a")
 NO_LABEL, NOT_LISTED = "no label", "in none of the given lists"
-LEFT_OUT = (NO_LABEL, NOT_LISTED)  # reasons to skip a file that are no sign of a fault
+REPEATED = "a link to a folder that is read under another name, or lies above the source"
+LEFT_OUT = (NO_LABEL, NOT_LISTED, REPEATED)  # reasons to skip a file that are no sign of a fault
 
 
 @dataclass(slots=True)
@@ -44,11 +44,14 @@ class Source:
 
 @dataclass(frozen=True)
 class TableOptions:
-    """The user's names for a table's columns, where ours do not fit."""
+    """What the user says of the labels, where they do not speak for themselves."""
 
-    columns: dict[str, str] = field(default_factory=dict)
+    columns: dict[str, str] = field(default_factory=dict)  # by role; "none" leaves a role without a column
     images: Path | None = None
     male: str | None = None
+    female: str | None = None
+    sheet: str | None = None
+    trust: str | None = None  # "labels" or "names": which is right where they disagree or the labels look odd
 
 
 def whole_years(age: float) -> int:
@@ -56,7 +59,3 @@ def whole_years(age: float) -> int:
     if not 0 <= age <= OLDEST:
         raise ValueError(f"age {age:g} is outside 0-{OLDEST}")
     return math.floor(age + 0.5)
-
-
-def gender_word(text: str) -> str:
-    return "" if text.lower() in BLANKS else look_up(_GENDER_WORDS, text.lower(), "gender")

@@ -15,12 +15,11 @@ _MATLAB_DAY_OF_1970 = 719_529
 
 def _columns(path: Path) -> dict[str, Array]:
     from scipy.io import loadmat
-    from scipy.io.matlab import MatReadError
 
     try:
         table = loadmat(path, squeeze_me=True)[path.stem.lower()]
         return {name: np.atleast_1d(table[name].item()) for name in _FIELDS}
-    except (MatReadError, ValueError, KeyError, OSError, IndexError, TypeError) as error:
+    except Exception as error:  # damage can surface anywhere in SciPy or zlib
         raise UserError(f"{path} is not a whole IMDB-WIKI label file ({error})") from error
 
 
