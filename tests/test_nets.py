@@ -194,3 +194,7 @@ def test_edited_prototxts_are_not_overwritten(small, tmp_path):
     (tmp_path / "solver.prototxt").write_text("# mine")
     assert "--force" in refusal("make-prototxt --data", small, "--out", tmp_path)
     assert (tmp_path / "solver.prototxt").read_text() == "# mine"
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own/huber_loss.py").write_text("# mine")
+    options = ("--net", ROOT / "examples/my_net.py", "--data", small, "--out", tmp_path / "own")
+    assert "huber_loss.py exists and differs" in refusal("make-prototxt", *options)

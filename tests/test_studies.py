@@ -117,6 +117,14 @@ def test_a_changed_loss_or_engine_is_refused_and_retraining_keeps_the_old_result
     assert not (folder / "out/figures/differences.pdf").exists()  # one seed has no interval to draw
 
 
+def test_a_report_alone_takes_new_labels_but_not_new_settings(folder):
+    file = folder / "study.toml"
+    file.write_text(file.read_text().replace("Net_{base}", "Plain"))
+    assert "Plain" in d2c(*again(folder), "--report-only")
+    file.write_text(file.read_text().replace("max_iter = 20", "max_iter = 2000"))
+    assert "method L1 has changed" in refusal(*again(folder), "--report-only")
+
+
 def test_compare_takes_a_studys_runs_and_results(original):
     out = original / "out"
     assert not (out / "runs/L1-holdout-seed1/snapshots").exists()

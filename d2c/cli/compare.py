@@ -23,8 +23,7 @@ def run(options: Namespace) -> None:
     metric, part = "gender_error" if options.gender else "mae", "validation" if options.validation else "test"
     outcome = compare(options.runs, options.against, metric, part)
     difference = outcome.difference
-    profile = f", {' and '.join(outcome.profiles)} profile" if outcome.profiles else ""
-    print(f"{outcome.faces:,} {part} faces, {difference.seeds} seed(s){profile}")
+    print(", ".join(filter(None, [outcome.setting, f"{outcome.faces:,} {part} faces", f"{difference.seeds} seed(s)"])))
     if outcome.unlike:
         print(f"The first against the second: {'; '.join(outcome.unlike)}")
     print(f"{metric}, the first less the second [95% interval]: {Change(difference)}, or {difference.relative:+.1%}")

@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     target = parser.add_mutually_exclusive_group(required=True)
     target.add_argument("--out", type=Path, metavar="DIR")
     target.add_argument("--committed", action="store_true", help="regenerate the repository's prototxt/ instead")
-    parser.add_argument("--force", action="store_true", help="replace prototxts in --out that differ")
+    parser.add_argument("--force", action="store_true", help="replace files in --out that differ")
 
 
 def run(options: Namespace) -> None:
@@ -30,8 +30,10 @@ def run(options: Namespace) -> None:
     if RunFolder(out).is_run():
         raise UserError(f"{out} is a run; choose another folder for --out")
     preparation = Preparation(resolve(given_settings(options)))
-    for path, text in preparation.prototxts(out, prefix).items():
-        if path.exists() and path.read_bytes() != text.encode() and not options.force:
+    contents = {path: text.encode() for path, text in preparation.prototxts(out, prefix).items()}
+    contents |= {out / name: source.read_bytes() for name, source in preparation.sources.items()}
+    for path, content in contents.items():
+        if path.exists() and path.read_bytes() != content and not options.force:
             raise UserError(f"{path} exists and differs, perhaps by your edits; --force replaces it")
     preparation.write(out, prefix)
     has_start = preparation.spec.weights or preparation.spec.pretrained

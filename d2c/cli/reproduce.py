@@ -1,5 +1,6 @@
 """Train every run behind both papers' tables and figures, and write a report with a verdict on each claim."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -67,7 +68,7 @@ def run(options: Namespace) -> None:
     _gather_datasets(study, options)
     asked, shown, failures = possible_exhibits(study, names), asked_so_far(study), []
     if lacking := [name for name in names if name not in asked]:
-        raise UserError(f"{lacking[0]} needs one of the papers' datasets that was not given")
+        print(f"Left out, as their dataset was not given: {', '.join(lacking)}", file=sys.stderr)
     if names or not options.report_only:
         shown = study.exhibits = list(dict.fromkeys(shown + asked))
     if not options.report_only:

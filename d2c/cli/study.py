@@ -28,15 +28,18 @@ def run(options: Namespace) -> None:
 
     definition, study = read_definition(options.file), Study(options.out, OWN)
     file, failures = definition.file, []
-    if options.report_only and not study.datasets:
-        raise UserError(f"{options.out} holds no study to report on")
-    if not options.report_only:
+    if options.report_only:
+        if not study.datasets:
+            raise UserError(f"{options.out} holds no study to report on")
+        study.check_methods(definition.methods.values())
+    else:
         if options.engine is None:
             options.engine, options.bf16 = file.engine, options.bf16 or file.bf16
         options.reuse += [definition.folder / folder for folder in file.reuse]
         engines = study_engines(study, options)
         study.paths[ON] = options.dataset or (definition.folder / file.data if file.data else Path(DEFAULT_DATA))
         study.adopt({ON: describe(Dataset(study.paths[ON]))}, given_settings(options))
+        study.adopt_methods(definition.methods.values())
         methods = [(ON, method) for method in definition.methods.values()]
         failures = run_study(study, study.trials(methods, options.seeds or file.seeds), methods, engines, options)
     if not options.dry_run:

@@ -55,6 +55,12 @@ def merged(*layers: Settings) -> dict[str, Any]:
     return settings
 
 
+def without_folders(settings: Settings) -> dict[str, Any]:
+    """For what gets moved or published: files by their names alone."""
+    files = [key for key in ("net", "trunk", "data", "pairs", "weights") if settings.get(key)]
+    return {**settings, **{key: os.path.basename(settings[key]) for key in files}}
+
+
 def nest(flat: Settings) -> dict[str, Any]:
     """The inverse of `flatten`."""
     nested: dict[str, Any] = {}

@@ -26,7 +26,7 @@ class Scored:
 class Outcome:
     difference: Difference
     faces: int
-    profiles: list[str]
+    setting: str  # the dataset and the profiles, as far as the results name them
     unlike: list[str]  # how the two sides differ
 
 
@@ -89,4 +89,6 @@ def compare(first: Sequence[Path], second: Sequence[Path], metric: str, purpose:
             raise UserError(f"{one.path} and {every[0].path} have different {purpose} faces")
     a, b = ([[one.result.buckets[name]] for one in side] for side in sides)
     profiles = sorted({one.result.profile for one in every if one.result.profile})
-    return Outcome(paired_difference(a, b), int(sum(a[0][0]["count"])), profiles, _unlike(sides[0][0], sides[1][0]))
+    dataset = next((one.result.dataset for one in every if one.result.dataset), None)
+    setting = ", ".join(filter(None, [dataset, *(f"{profile} profile" for profile in profiles)]))
+    return Outcome(paired_difference(a, b), int(sum(a[0][0]["count"])), setting, _unlike(sides[0][0], sides[1][0]))

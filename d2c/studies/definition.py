@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from d2c.errors import UserError, look_up
 from d2c.files import read_user_text
-from d2c.spec.settings import flatten, format_value, merged
+from d2c.spec.settings import flatten, format_value, merged, without_folders
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -66,6 +66,11 @@ class Method:
     shared_point: Mapping[str, Any] = field(compare=False)  # and in the sweep of the whole study
     baseline: str = field(default="", compare=False)  # the name of the method that it is compared with
     pilot: "Method | None" = field(default=None, compare=False)  # whose short runs choose its lr
+
+    def recipe(self) -> dict[str, Any]:
+        """All that the file says of how it is trained."""
+        options = self.options.model_dump(mode="json", exclude={"label", "baseline", "timed"})
+        return without_folders(self.settings) | options
 
     def metric(self, name: str) -> str:
         """The name under which its results hold a metric."""

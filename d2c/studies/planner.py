@@ -15,13 +15,11 @@ from d2c.runs.folder import RunFolder, parse_engine_label
 from d2c.runs.prepare import Preparation
 from d2c.spec.fields import DataFacts, RunSpec
 from d2c.spec.resolve import resolve, resolve_with_facts
-from d2c.spec.settings import format_value, merged
+from d2c.spec.settings import format_value, merged, without_folders
 from d2c.studies.definition import Method
 from d2c.studies.results import TEST, Result
 from d2c.studies.study import Study, Trial
 from d2c.studies.work import Work
-
-_PATHS = ("net", "trunk", "weights", "pairs")
 
 
 class Planner:
@@ -77,8 +75,7 @@ class Planner:
                 raise UserError(f"method {trial.method.name} needs validation faces, and split {trial.split} has none")
 
     def _command(self, trial: Trial) -> str:
-        settings = self.settings(trial)
-        settings |= {key: Path(settings[key]).name for key in _PATHS if settings.get(key)}
+        settings = without_folders(self.settings(trial))
         words = shlex.join(f"{key}={format_value(value)}" for key, value in settings.items())
         name, bf16 = parse_engine_label(self.engine)
         engine = f"{name} --bf16" if bf16 else name

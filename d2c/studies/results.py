@@ -33,6 +33,7 @@ class Result:
     spec: dict[str, Any] | None = None  # without its folders
     files: dict[str, str] = field(default_factory=dict)
     profile: str | None = None  # of its net; None if that is the dataset's
+    dataset: str | None = None  # its name and its split
     faces: str | None = None  # a digest of the faces that were scored
     scores: dict[str, Any] = field(default_factory=dict)
     buckets: dict[str, Buckets] = field(default_factory=dict)
@@ -56,12 +57,6 @@ class Result:
         stored.write("result", path, asdict(self))
 
 
-def without_folders(spec: RunSpec) -> dict[str, Any]:
-    """Results get published, and where their files lay is nobody else's business."""
-    values = spec.to_dict()
-    return values | {key: Path(values[key]).name for key in ("net", "trunk", "data", "pairs", "weights") if values[key]}
-
-
 def with_scores(result: Result, evaluation: Evaluation) -> Result:
     faces, estimates = evaluation.faces, evaluation.estimates
     buckets = {}
@@ -74,6 +69,7 @@ def with_scores(result: Result, evaluation: Evaluation) -> Result:
     return replace(
         result,
         profile=evaluation.scores["profile"],
+        dataset=f"{evaluation.scores['dataset']}, split {evaluation.scores['split']}",
         faces=digest(repr(sorted((face.digest, face.age) for face in faces)).encode()),
         scores={prefix + name: value for name, value in scores.items()},
         buckets={prefix + name: value for name, value in buckets.items()},

@@ -57,6 +57,7 @@ class Study:
         self.datasets: dict[str, dict[str, Any]] = record.get("datasets", {})
         self.settings: dict[str, Any] = record.get("settings", {})  # from the command line, for every run alike
         self.exhibits: list[str] | None = record.get("exhibits", [])  # asked for so far; None if that is unknown
+        self.methods: dict[str, Any] = record.get("methods", {})  # a study file's, as they were last trained
         self.paths: dict[str, Path] = {}  # of the datasets at hand now
 
     def adopt(self, datasets: dict[str, dict[str, Any]], settings: Settings) -> None:
@@ -76,9 +77,18 @@ class Study:
             datasets = self.datasets | datasets
         self.datasets, self.settings = datasets, dict(settings)
 
+    def adopt_methods(self, methods: Iterable[Method]) -> None:
+        self.methods |= {method.name: method.recipe() for method in methods}
+
+    def check_methods(self, methods: Iterable[Method]) -> None:
+        """For a report without training: results must not appear under settings that they were not trained with."""
+        for method in methods:
+            if self.methods.get(method.name) != method.recipe() and self.stored_trials(ON, method):
+                raise UserError(f"method {method.name} has changed since its runs; run the study without --report-only")
+
     def save(self) -> None:
         record = {"kind": self.kind, "datasets": self.datasets, "settings": self.settings, "exhibits": self.exhibits}
-        stored.write("study", self.file, record)
+        stored.write("study", self.file, record | {"methods": self.methods})
 
     def key_of(self, role: str | None) -> str | None:
         if ON in self.datasets:

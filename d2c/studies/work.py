@@ -14,7 +14,8 @@ from d2c.runs.folder import RunFolder, parse_engine_label
 from d2c.runs.opening import open_generated
 from d2c.runs.prepare import Preparation
 from d2c.spec.fields import RunSpec
-from d2c.studies.results import TUNING, VALIDATION, Result, coarse_curves, with_scores, without_folders
+from d2c.spec.settings import without_folders
+from d2c.studies.results import TUNING, VALIDATION, Result, coarse_curves, with_scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,8 @@ class Work:
             raise UserError("its net, layers or weights were changed while the study was running")
         self._clear_if_tidied()
         with open_generated(self.folder, preparation) as run:
-            result = Result(self.purpose, self.spec.seed, {}, self.command, version("d2c"), without_folders(self.spec))
+            spec = without_folders(self.spec.to_dict())
+            result = Result(self.purpose, self.spec.seed, {}, self.command, version("d2c"), spec)
             result = self._tune(run, engine, result) if self.purpose == TUNING else self._score(run, engine, result)
             replace(result, engines=run.record.engines, files=dict(preparation.identity.files)).write(self.result)
             self._tidy(run)
