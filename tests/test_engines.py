@@ -20,6 +20,7 @@ from d2c.engines.torch import solver as torch_solver
 from d2c.engines.torch.context import Context
 from d2c.engines.torch.kernels import ReluLrnPool
 from d2c.engines.torch.layers import LAYERS
+from d2c.engines.torch.products import linear_on_cpu
 from d2c.engines.torch.spectral import SpectralConvolution
 from d2c.gpu_check.correctness import resume_difference, worst_blob
 from d2c.gpu_check.short_run import ShortRun
@@ -199,3 +200,14 @@ def test_the_kernels_load_with_nowhere_to_cache_them():
     script = "from d2c.engines.torch.kernels import _window; print(_window(-1, 3, 9), _window.stats.cache_path)"
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert done.stdout == "(0, 1, 1) None\n", done.stderr
+
+
+@given(st.sampled_from([1, 2, 17, 500]), st.sampled_from([1, 300, 401]), st.booleans())
+def test_the_cpus_product_equals_the_stock_one_under_an_overwriting_relu(rows, outputs, has_bias):
+    random = torch.Generator().manual_seed(rows)
+    x, weight, bias = (torch.randn(shape, generator=random) for shape in ((rows, 400), (outputs, 400), (outputs,)))
+    results = []
+    for linear in (linear_on_cpu, torch.nn.functional.linear):
+        y = linear(x.requires_grad_(), weight.requires_grad_(), bias if has_bias else None).relu_()
+        results.append((y, *torch.autograd.grad(y.square().sum(), (x, weight))))
+    assert all(relative_error(a.detach(), b.detach()) < 1e-5 for a, b in zip(*results, strict=True))

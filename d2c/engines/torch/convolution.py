@@ -9,13 +9,13 @@ from torch import Tensor
 from d2c.caffe.schema import Message
 from d2c.engines.torch.context import Context, Operation
 from d2c.engines.torch.gpu import Fused
+from d2c.engines.torch.products import linear_on_cpu
 from d2c.engines.torch.spectral import SpectralConvolution
 from d2c.errors import UserError
 
 _TINY_MAP = 4
 _LARGE_STRIDE = 4
 _LARGE_KERNEL, _LEAST_SPECTRAL_MAP = 5, 20  # below these the transforms cost what they save
-_FEW_WEIGHTS = 100_000
 # Narrower layers are outputs. They cost little, and bf16 would round an age of 64 to half years.
 _NARROWEST_IN_BF16 = 256
 
@@ -37,24 +37,6 @@ def _with_blobs(
     return lambda x: product(x.to(dtype), weight.to(dtype), bias.to(dtype))
 
 
-def _as_pointwise_convolution(pixels: Tensor, kernels: Tensor) -> Tensor:
-    """`pixels @ kernels.T`."""
-    return F.conv2d(pixels.view(1, 1, *pixels.shape).permute(0, 3, 1, 2), kernels[:, :, None, None])[0, :, 0].T
-
-
-def _linear_on_cpu(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """PyTorch multiplies float32 with MKL but convolves with oneDNN, which on an AMD CPU is over twice as fast."""
-    if x.dtype != torch.float32 or weight.numel() < _FEW_WEIGHTS:
-        return F.linear(x, weight, bias)
-    rows = x.flatten(0, -2)
-    # oneDNN copies its kernels at every call, so the smaller of the two plays that part.
-    if len(rows) < len(weight):
-        y = _as_pointwise_convolution(weight, rows).T.contiguous()
-    else:
-        y = _as_pointwise_convolution(rows, weight)
-    return (y if bias is None else y + bias).reshape(*x.shape[:-1], -1)
-
-
 def _as_one_product(x: Tensor, kernel: int, stride: int, pad: int) -> Operation:
     """On tiny maps oneDNN reads all the weights for each image; one product over the batch reads them once."""
     height, width = x.shape[2] + 2 * pad, x.shape[3] + 2 * pad
@@ -66,7 +48,7 @@ def _as_one_product(x: Tensor, kernel: int, stride: int, pad: int) -> Operation:
         if (kernel, stride, pad) != (1, 1, 0):
             pixels = F.pad(pixels, (0, 0, pad, pad, pad, pad)).flatten(1, 2).index_select(1, places)
         patches = pixels.reshape(len(x), *windows.shape[:2], -1)
-        return _linear_on_cpu(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).permute(0, 3, 1, 2)
+        return linear_on_cpu(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).permute(0, 3, 1, 2)
 
     return convolve
 
@@ -119,7 +101,7 @@ def inner_product(context: Context, layer: Message, x: Tensor) -> Operation:
     if dtype == torch.bfloat16 and fields.num_output < _NARROWEST_IN_BF16:
         dtype = torch.float32
 
-    linear = _linear_on_cpu if context.tuning == "cpu" else F.linear
+    linear = linear_on_cpu if context.tuning == "cpu" else F.linear
 
     def multiply(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return linear(x.flatten(1), weight, bias)
