@@ -139,10 +139,13 @@ def test_caffes_real_source_has_the_pinned_checksum(shared, monkeypatch):
 # A project with Caffe's layout, whose compiler stops half-way through a file for as long as FILE.stall exists.
 _MAKEFILE = f"""
 include Makefile.config
-OBJECTS := $(addprefix {OUTPUT}/, src/caffe/proto/caffe.pb.o cuda/src/caffe/kernel.o src/caffe/net.o)
-pycaffe: $(OBJECTS)
+pycaffe: $(addprefix {OUTPUT}/, src/caffe/proto/caffe.pb.o cuda/src/caffe/kernel.o src/caffe/net.o)
 \t@cat $^ > linked
+%/caffe.pb.o: LINE = CXX {OUTPUT}/src/caffe/proto/caffe.pb.cc
+%/kernel.o: LINE = NVCC src/caffe/kernel.cu
+%/net.o: LINE = CXX src/caffe/net.cpp
 %.o:
+\t@echo $(LINE)
 \t@mkdir -p $(@D); echo $(@F) >> compiled; printf "$(@F) " > $@
 \t@while [ -e $(@F).stall ]; do sleep 0.02; done
 \t@[ ! -e $(@F).fail ] || (echo "net.cpp:1: error: no such thing"; exit 1)
@@ -153,7 +156,7 @@ import sys
 from pathlib import Path
 from d2c.caffe.make import Make
 from d2c.machine import take_lock
-Make(Path.cwd(), sys.argv[1], 1, take_lock(Path("lock"), wait=True)).build([])
+Make(Path.cwd(), sys.argv[1], 2, take_lock(Path("lock"), wait=True)).build([])
 """
 
 
@@ -173,14 +176,16 @@ def start_make(project, flags):
 def test_a_stopped_build_keeps_its_whole_objects_and_no_half_one(project):
     (project / "net.o.stall").touch()
     process = start_make(project, "sm_90")
-    wait_for((project / OUTPUT / "src/caffe/net.o").exists)
+    wait_for(
+        lambda: len(list(project.rglob("*.done"))) == 2 and any(path.read_text() for path in project.rglob("net.o"))
+    )
     process.send_signal(signal.SIGINT)
     process.communicate()
     assert (project / OUTPUT / "src/caffe/net.o").read_text() == "net.o "
     (project / "net.o.stall").unlink()
     assert "4/4" in finish(start_make(project, "sm_90"))
     assert (project / "linked").read_text() == "caffe.pb.o sm_90\nkernel.o sm_90\nnet.o sm_90\n"
-    assert (project / "compiled").read_text().split() == ["caffe.pb.o", "kernel.o", "net.o", "net.o"]
+    assert sorted((project / "compiled").read_text().split()) == ["caffe.pb.o", "kernel.o", "net.o", "net.o"]
 
     finish(start_make(project, "sm_80"))
     assert (project / "linked").read_text() == "caffe.pb.o sm_90\nkernel.o sm_80\nnet.o sm_90\n"
@@ -197,10 +202,12 @@ def test_from_empty_caches_it_builds_through_a_kill_and_trains_the_paper_size_ne
     process = start("d2c", "setup --cuda")
     wait_for(lambda: len(list(CUDA.folder.glob(f"source/{OUTPUT}/**/*.done"))) > 10 or process.poll(), 3600)
     process.kill()
+    assert 10 < len(list(CUDA.folder.glob(f"source/{OUTPUT}/**/*.o"))) < 20  # each is marked as soon as it is made
     assert "MB to download" in process.communicate()[0]
     process = start("d2c", "setup --cuda")
     output = process.communicate()[0]
     assert process.returncode == 0 and f"Caffe: {CUDA.description}" in output and "MB to download" not in output, output
+    assert re.search(r"compiling: .* 1\d/1\d\d ", output) and re.search(r"linking: 100%", output), output
 
     checkout = tmp_path / "checkout"
     (checkout / "prototxt").mkdir(parents=True)

@@ -5,7 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, cast
@@ -19,27 +19,28 @@ OUTPUT = ".build_release"
 _PROTO_OBJECT = f"{OUTPUT}/src/caffe/proto/caffe.pb.o"
 
 
-def _mark(name: str) -> str:
-    """The rule in our settings makes this file once an object is whole."""
-    return f"{name}.done"
-
-
 class Make:
     def __init__(self, source: Path, cuda_flags: str, jobs: int, lock: IO[bytes]) -> None:
         self.source, self.cuda_flags, self.jobs, self.lock = source, cuda_flags, jobs, lock
         self.log = source / "build.log"
 
-    def objects(self, tools: Sequence[str]) -> list[str]:
-        """The object files of the library and of `tools`, by the Makefile's naming."""
-        objects = [_PROTO_OBJECT, *(f"{OUTPUT}/tools/{tool}.o" for tool in tools)]
-        for suffix, folder in ((".cu", f"{OUTPUT}/cuda"), (".cpp", OUTPUT)):
+    def objects(self, tools: Sequence[str]) -> dict[str, str]:
+        """The object files of the library and of `tools`, by the line that the Makefile prints for each."""
+        objects = {f"CXX {_PROTO_OBJECT.removesuffix('.o')}.cc": _PROTO_OBJECT}
+        objects |= {f"CXX tools/{tool}.cpp": f"{OUTPUT}/tools/{tool}.o" for tool in tools}
+        for compiler, suffix, folder in (("NVCC", ".cu", f"{OUTPUT}/cuda"), ("CXX", ".cpp", OUTPUT)):
             for path in sorted((self.source / "src/caffe").rglob(f"*{suffix}")):
                 if not path.name.startswith("test_"):
-                    objects.append(f"{folder}/{path.relative_to(self.source).with_suffix('.o')}")
+                    name = path.relative_to(self.source)
+                    objects[f"{compiler} {name}"] = f"{folder}/{name.with_suffix('.o')}"
         return objects
 
+    def _mark(self, name: str) -> Path:
+        """A killed compiler can leave half an object. This file says that one is whole."""
+        return self.source / f"{name}.done"
+
     def _is_done(self, name: str) -> bool:
-        return (self.source / _mark(name)).exists()
+        return self._mark(name).exists() and (self.source / name).exists()
 
     def _discard_doubtful(self, objects: Sequence[str]) -> None:
         """make goes by times alone: it would keep a half-written file, or one compiled for other GPUs."""
@@ -51,6 +52,7 @@ class Make:
             flags_file.write_text(self.cuda_flags)
         for name in objects:
             if not self._is_done(name):
+                self._mark(name).unlink(missing_ok=True)
                 (self.source / name).unlink(missing_ok=True)
                 (self.source / name).with_suffix(".d").unlink(missing_ok=True)
         # What is linked or generated last has no mark, and is quickly made again.
@@ -58,13 +60,14 @@ class Make:
             for path in self.source.glob(pattern):
                 path.unlink()
 
-    def _run(self, goals: Sequence[str], bar: tqdm) -> None:
+    def _run(self, goals: Sequence[str], on_line: Callable[[str], None] = lambda line: None) -> None:
+        """make holds back the lines of each target until that target has been made."""
         # The user's own CXXFLAGS, CPATH, MAKEFLAGS or active conda must not reach a pinned build.
         environment = {name: os.environ[name] for name in ("HOME", "TMPDIR") if name in os.environ}
         environment |= {"PATH": f"{self.source.parent / 'bin'}{os.pathsep}{os.defpath}", "LC_ALL": "C"}
         with self.log.open("ab") as log:
             process = subprocess.Popen(
-                ["make", f"-j{self.jobs}", f"CUDA_ARCH={self.cuda_flags}", *goals],
+                ["make", "--output-sync=target", f"-j{self.jobs}", f"CUDA_ARCH={self.cuda_flags}", *goals],
                 cwd=self.source,
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -76,8 +79,7 @@ class Make:
             try:
                 for line in cast(IO[bytes], process.stdout):
                     log.write(line)
-                    if line.startswith(b"compiled "):
-                        bar.update()
+                    on_line(line.decode(errors="replace").strip())
                 process.wait()
             finally:
                 with suppress(ProcessLookupError):
@@ -94,14 +96,20 @@ class Make:
     def build(self, tools: Sequence[str]) -> None:
         """The library, pycaffe and `tools`."""
         objects = self.objects(tools)
-        self._discard_doubtful(objects)
+        self._discard_doubtful(list(objects.values()))
         shutil.copyfile(SETTINGS, self.source / SETTINGS.name)
         self.log.unlink(missing_ok=True)
-        done = sum(self._is_done(name) for name in objects)
+        done = sum(self._is_done(name) for name in objects.values())
         # Into a log file, a line now and then; on a terminal, a live bar.
         pace = 0.2 if sys.stderr.isatty() else 30
         with tqdm(desc="compiling", total=len(objects) + 1, initial=done, unit="file", mininterval=pace) as bar:
-            self._run([_mark(name) for name in objects], bar)
+
+            def mark_done(line: str) -> None:
+                if line in objects:
+                    self._mark(objects[line]).touch()
+                    bar.update()
+
+            self._run(list(objects.values()), mark_done)
             bar.set_description("linking")
-            self._run(["pycaffe", *(f"{OUTPUT}/tools/{tool}.bin" for tool in tools)], bar)
+            self._run(["pycaffe", *(f"{OUTPUT}/tools/{tool}.bin" for tool in tools)])
             bar.update()
