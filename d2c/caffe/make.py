@@ -90,7 +90,8 @@ class Make:
 
     def _first_error(self) -> str:
         lines = self.log.read_text(errors="replace").splitlines()
-        errors = (line for line in lines if any(sign in line for sign in ("error:", "error :", "fatal", "***")))
+        # A compiler's own words say more than make's.
+        errors = (line for sign in ("error:", "error :", "fatal", "***") for line in lines if sign in line)
         return next(errors, "make was stopped")
 
     def build(self, tools: Sequence[str]) -> None:
