@@ -13,6 +13,7 @@ from d2c.machine import core_count, die_with_parent
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_BYTES_AHEAD = 64_000_000  # so that the workers go on while the reader waits for the disk
 
 
 def _start_worker() -> None:
@@ -26,8 +27,10 @@ def _apply(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
 
 def map_images(function: Callable[[Item], Result], items: Sequence[Item], detects: bool, side: int) -> Iterator[Result]:
     """In order, and only a little ahead of the reader, so that memory stays flat. Results hold faces of `side`."""
-    workers, chunk = core_count(), 4 if detects else 48
-    if len(items) <= chunk or workers == 1:
+    workers, face_bytes = core_count(), 3 * side**2
+    chunk = 1 + min(3, len(items) // (8 * workers)) if detects else max(16, 2_000_000 // face_bytes)
+    ahead = max(8 * workers, _BYTES_AHEAD // (chunk * face_bytes))
+    if len(items) <= chunk + 1 or workers == 1:
         yield from map(function, items)
         return
     yield function(items[0])  # loads the models once, for every worker
@@ -44,7 +47,7 @@ def map_images(function: Callable[[Item], Result], items: Sequence[Item], detect
     try:
         for start in range(1, len(items), chunk):
             pending.append(pool.submit(_apply, function, items[start : start + chunk]))
-            if len(pending) > 8 * workers:
+            if len(pending) > ahead:
                 yield from pending.popleft().result()
         while pending:
             yield from pending.popleft().result()

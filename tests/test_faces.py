@@ -16,7 +16,7 @@ from d2c.datasets.synthetic import draw_face
 from d2c.errors import UserError
 from d2c.faces import landmarks
 from d2c.faces.folders import list_images
-from d2c.faces.images import UnusableImageError, decode_image, read_image
+from d2c.faces.images import ImageFile, UnusableImageError, read_image
 from d2c.faces.landmarks import find_landmark_model
 
 FACE = cv2.GaussianBlur(draw_face(60, "female", np.random.default_rng(0)), (0, 0), 1.5)
@@ -69,12 +69,19 @@ def test_unusable_images_give_their_reason(tmp_path):
             read_image(tmp_path / reason)
 
 
-def test_a_jpeg_that_ends_early_is_refused_but_a_grey_one_is_not():
+def test_a_jpeg_that_ends_early_is_refused_but_a_grey_one_is_not(tmp_path):
     whole = cv2.imencode(".jpg", FACE)[1].tobytes()
+    (tmp_path / "cut.jpg").write_bytes(whole[: len(whole) * 2 // 3] + whole[-2:])
     with pytest.raises(UnusableImageError, match="truncated"):
-        decode_image(whole[: len(whole) * 2 // 3] + whole[-2:])
-    padded = np.vstack([FACE, np.full_like(FACE, 128)])
-    assert (decode_image(cv2.imencode(".jpg", padded)[1].tobytes())[-1] == 128).all()
+        read_image(tmp_path / "cut.jpg")
+    cv2.imwrite(str(tmp_path / "padded.jpg"), np.vstack([FACE, np.full_like(FACE, 128)]))
+    assert (read_image(tmp_path / "padded.jpg")[-1] == 128).all()
+
+
+def test_a_reduced_jpeg_is_the_same_picture(tmp_path):
+    turned(tmp_path / "a.jpg")
+    reduced = ImageFile(tmp_path / "a.jpg").pixels(least_side=40)
+    assert np.abs(reduced.astype(int) - cv2.resize(FACE, (48, 48), interpolation=cv2.INTER_AREA)).mean() < 2
 
 
 def test_a_phones_108_megapixels_are_read(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,19 @@ def test_the_wheel_has_every_file_of_the_packages(tmp_path):
     files = (path for name in ("d2c", "python_layers") for path in (ROOT / name).rglob("*") if path.is_file())
     needed = {path.relative_to(ROOT).as_posix() for path in files if "__pycache__" not in path.parts}
     assert needed | {"d2c/studies/published.json"} <= packed
+
+
+@pytest.mark.install
+def test_it_works_with_the_lowest_versions_that_it_declares(caffe, tmp_path):
+    dependencies = (ROOT / "pyproject.toml").read_text().partition("[project.optional-dependencies]")[0]
+    declared = re.findall(r'^    "([\w-]+>=[\d.]+)', dependencies, re.MULTILINE)
+    lowest = [f"{line.replace('>=', '==')}.*" for line in declared if not line.startswith("tomli")]
+    python = tmp_path / "env/bin/python"
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
+    extras = ["pytest", "hypothesis", "openpyxl", "face-recognition-models"]
+    subprocess.run([python, "-m", "pip", "install", build_wheel(tmp_path), *lowest, *extras], check=True)
+    tests = [f"tests/test_{name}.py" for name in ("readers", "labels", "faces", "detection", "splits", "old_formats")]
+    subprocess.run([python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests], cwd=ROOT, check=True)
 
 
 @pytest.fixture

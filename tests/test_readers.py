@@ -156,6 +156,12 @@ def test_pasted_spaces_and_wide_digits_read_as_plain_ones(photos):
     assert labels(read_source(photos / "pasted.csv")) == [(NAMES[0], 24, "female", "ann lee")]
 
 
+def test_curly_and_straight_apostrophes_name_one_subject(photos):
+    rows = f'path,age,subject\nb.jpg,30,O\u2019Neil\n"{NAMES[0]}",30,o\'neil\u200b'
+    (photos / "curly.csv").write_text(rows, encoding="utf-8")
+    assert {record.subject for record in read_source(photos / "curly.csv").records} == {"o'neil"}
+
+
 def test_gender_codes_need_their_meaning(photos):
     (photos / "codes.csv").write_text(f'path,age,sex\nb.jpg,3,1.0\n"{NAMES[0]}",3,0')
     source = read_source(photos / "codes.csv", options=TableOptions(male="1"))

@@ -10,6 +10,7 @@ from d2c.datasets.leaks import group_faces
 from d2c.datasets.protocols import Splitter
 from d2c.datasets.sides import Photo
 from d2c.datasets.table import PARTS, Dataset
+from d2c.faces.hashing import SAME_PHOTO, find_copies
 
 
 def make_splits(faces, protocol, lists=(), seed=0):
@@ -59,6 +60,19 @@ def test_a_face_keeps_its_side_in_any_order_and_among_more_faces(count, added, p
 def test_the_shares_are_those_of_the_protocol():
     (split,) = make_splits([face(digest=f"d{n}") for n in range(20_000)], "holdout")
     assert [len(getattr(split, part)) / 20_000 for part in PARTS] == pytest.approx([0.72, 0.08, 0.2], abs=0.01)
+
+
+@given(st.integers(0, 2**16), st.integers(0, 300), st.integers(1, 12))
+def test_the_search_for_copies_agrees_with_comparing_every_pair(seed, count, spread):
+    random = np.random.default_rng(seed)
+    photos = random.integers(20, 230, (40, 16))
+    hashes, among = (
+        (random.choice(photos, n) + random.integers(0, spread, (n, 16))).astype(np.uint8) for n in (200, count)
+    )
+    distances = np.linalg.norm((hashes[:, None].astype(int) - among) * ([1] * 13 + [3] * 3), axis=2)
+    least, found = distances.min(axis=1, initial=np.inf), find_copies(hashes, among)
+    assert np.array_equal(found >= 0, least <= SAME_PHOTO)
+    assert np.array_equal(distances[found >= 0, found[found >= 0]], least[found >= 0])
 
 
 def morph_roster(seed):

@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 import pytest
-from support import ROOT, d2c, d2c_json, finish, read_rows, refusal, start, steps_taken, wait_for
+from support import ROOT, d2c, d2c_json, finish, refusal, start, steps_taken, wait_for
 
 from d2c.caffe.prototxt import read_solver
 from d2c.caffe.weights import read_weights
@@ -137,10 +137,7 @@ def test_ito_keeps_the_weights_of_least_validation_loss(small, tmp_path):
     best = min(losses, key=losses.get)
     assert list(losses) == [*range(4, 43, 4), 43]
     scores = d2c_json("evaluate --validation", tmp_path)
-    errors = [abs(float(row["predicted_age"]) - int(row["age"])) for row in read_rows(scores["predictions"])]
-    batches = np.array_split(errors, -(-len(errors) // 8))  # the solver averages over batches, whatever their sizes
-    assert scores["iteration"] == best
-    assert np.mean([batch.mean() for batch in batches]) == pytest.approx(losses[best], rel=1e-4)
+    assert scores["iteration"] == best and scores["mae"] == pytest.approx(losses[best], rel=1e-4)
     assert len(list(tmp_path.glob("snapshots/*.caffemodel"))) == len({best, 43})
 
 

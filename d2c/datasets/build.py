@@ -12,7 +12,7 @@ from d2c import stored
 from d2c.caffe.schema import BlobProto
 from d2c.datasets.leaks import group_copies
 from d2c.datasets.lists import write_split
-from d2c.datasets.pack import JOURNAL, Cutter, Outcome, file_stamp, pack_faces
+from d2c.datasets.pack import JOURNAL, Cutter, Outcome, file_stamps, pack_faces
 from d2c.datasets.pairs import falling_gaps, write_pairs
 from d2c.datasets.protocols import Splitter, check_protocol
 from d2c.datasets.readers import read_source
@@ -180,7 +180,8 @@ def _name(source: Source, path: Path) -> str:
 
 def source_digest(source: Source) -> str:
     """Changes when a label does, or when a photo comes, goes or changes its size. No photo is read."""
-    rows = [(astuple(record), (file_stamp(source.root, record.file) or [None])[0]) for record in source.records]
+    sizes = [stamp[0] if stamp else -1 for stamp in file_stamps(source.root, source.records)]
+    rows = zip(map(astuple, source.records), sizes, strict=True)
     return hashlib.sha256(ascii(sorted(rows)).encode()).hexdigest()[:16]
 
 
@@ -188,16 +189,17 @@ def build_dataset(path: Path, out: Path, settings: BuildSettings) -> BuiltDatase
     source = read_source(path, settings.kind, settings.table)
     protocol = _choose_protocol(source, settings)
     lists = keep_listed(source, settings.lists, settings.table)
-    # Absent files and foreign names are known at once; say so before hours of face detection.
-    absent = [(record.file, NOT_FOUND) for record in source.records if not file_stamp(source.root, record.file)]
-    _refuse_mostly_unusable(source, len(source.records) - len(absent), absent, settings.allow_missing)
-    cutter = _choose_cutter(source, settings)
     # Caffe's own Data layer never shuffles, and most sources are in order of age or subject.
     source.records.sort(key=lambda record: hashlib.sha256(record.file.encode(errors="replace")).digest())
+    # Absent files and foreign names are known at once; say so before hours of face detection.
+    stamps = file_stamps(source.root, source.records)
+    absent = [(record.file, NOT_FOUND) for record, stamp in zip(source.records, stamps, strict=True) if not stamp]
+    _refuse_mostly_unusable(source, len(source.records) - len(absent), absent, settings.allow_missing)
+    cutter = _choose_cutter(source, settings)
 
     with staged(out, settings.replace) as stage:
         folder = stage.building
-        packed = _sort_out(source, pack_faces(folder, cutter, source.records))
+        packed = _sort_out(source, pack_faces(folder, cutter, source.records, stamps))
         faces = packed.faces
         _refuse_mostly_unusable(source, len(faces), packed.failed, settings.allow_missing)
         copies = group_copies(packed.hashes)

@@ -18,8 +18,8 @@ from d2c.datasets.staging import start_afresh
 from d2c.errors import UserError
 from d2c.faces.detect import find_faces, has_rival
 from d2c.faces.framing import Framing, cut_face, whole_image
-from d2c.faces.hashing import perceptual_hash
-from d2c.faces.images import UnusableImageError, decode_image, read_file
+from d2c.faces.hashing import HASHED_SIDE, perceptual_hash
+from d2c.faces.images import ImageFile, UnusableImageError
 from d2c.parallel import map_images
 from python_layers.common import Array
 from python_layers.face_store import record_key
@@ -42,6 +42,7 @@ class Packed(NamedTuple):
 
 
 Outcome = Packed | str  # or why the record was skipped
+Stamp = tuple[int, int] | None  # a photo's size and time, if it exists
 
 
 def _digest(content: bytes) -> str:
@@ -72,30 +73,26 @@ class Cutter:
         """From a file and its age to the face's Datum."""
         file, age = labelled
         try:
-            content = read_file(os.path.join(self.root, file))
-            photo = decode_image(content)
-            face = self.face(photo)
+            image = ImageFile(os.path.join(self.root, file))
+            face = self.face(image.pixels(self.framing.size if self.aligned else None))
+            photo_hash = perceptual_hash(image.pixels(HASHED_SIDE)).hex()
         except UnusableImageError as reason:
             return str(reason), b""
         pixels, side = face.tobytes(), self.framing.size
         blue, green, red = (round(cv2.mean(plane)[0], 3) for plane in face)
-        packed = Packed(_digest(pixels), blue, green, red, _digest(content), len(content), perceptual_hash(photo).hex())
+        packed = Packed(_digest(pixels), blue, green, red, _digest(image.content), len(image.content), photo_hash)
         return packed, Datum(channels=3, height=side, width=side, data=pixels, label=age).SerializeToString()
 
 
-def file_stamp(root: Path, file: str) -> tuple[int, int] | None:
-    """A photo's size and time, or None if it is absent."""
-    try:
-        status = os.stat(os.path.join(root, file))
-    except (OSError, ValueError):
-        return None
-    return status.st_size, status.st_mtime_ns
-
-
-def _plan(cutter: Cutter, records: list[Record]) -> str:
-    """Changes whenever a half-finished build would no longer give the same faces."""
-    photos = [(record.file, record.age, file_stamp(cutter.root, record.file)) for record in records]
-    return _digest(ascii((stored.VERSIONS["dataset"], cutter, photos)).encode())
+def file_stamps(root: Path, records: list[Record]) -> list[Stamp]:
+    stamps: list[Stamp] = []
+    for record in records:
+        try:
+            status = os.stat(os.path.join(root, record.file))
+            stamps.append((status.st_size, status.st_mtime_ns))
+        except (OSError, ValueError):
+            stamps.append(None)
+    return stamps
 
 
 def _resume(folder: Path, plan: str) -> list[Outcome]:
@@ -119,15 +116,18 @@ def _commit(environment: Any, items: list[tuple[bytes, bytes]]) -> None:
             environment.set_mapsize(2 * environment.info()["map_size"])
 
 
-def pack_faces(folder: Path, cutter: Cutter, records: list[Record]) -> list[Outcome]:
+def pack_faces(folder: Path, cutter: Cutter, records: list[Record], stamps: list[Stamp]) -> list[Outcome]:
     """An outcome per record. The faces kept get the keys 0, 1, 2 and so on."""
-    outcomes = _resume(folder, _plan(cutter, records))
+    labelled = [(record.file, record.age) for record in records]
+    # This changes whenever a half-finished build would no longer give the same faces.
+    plan = _digest(json.dumps([stored.VERSIONS["dataset"], repr(cutter), labelled, stamps]).encode())
+    outcomes = _resume(folder, plan)
     key = sum(not isinstance(outcome, str) for outcome in outcomes)
     per_commit = min(_BYTES_PER_COMMIT // (3 * cutter.framing.size**2), _RECORDS_PER_COMMIT)
     progress = tqdm(desc="faces", total=len(records), initial=len(outcomes), unit="img", disable=None)
     items: list[tuple[bytes, bytes]] = []
     journalled = len(outcomes)
-    waiting = [(record.file, record.age) for record in records[journalled:]]
+    waiting = labelled[journalled:]
     try:
         # The build is the only writer, and some cluster file systems have no locks.
         with lmdb.open(str(folder / "lmdb"), map_size=2**26, lock=False) as environment, progress:

@@ -3,6 +3,8 @@
 import io
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
@@ -19,6 +21,13 @@ MAX_FILE_BYTES = 1_000_000_000
 MIN_SIDE = 24
 NOT_FOUND = "file not found"
 _TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels"
+_DAMAGED = "truncated or damaged"
+_JPEG_MODES = {
+    1: cv2.IMREAD_COLOR,
+    2: cv2.IMREAD_REDUCED_COLOR_2,
+    4: cv2.IMREAD_REDUCED_COLOR_4,
+    8: cv2.IMREAD_REDUCED_COLOR_8,
+}
 _END_OF_JPEG = b"\xff\xd9"
 
 register_heif_opener()
@@ -32,7 +41,7 @@ class UnusableImageError(UserError):
     """The message is the reason, without the file's name, so that reasons can be counted."""
 
 
-def read_file(path: Path | str) -> bytes:
+def _read_file(path: Path | str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
             if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
@@ -44,36 +53,10 @@ def read_file(path: Path | str) -> bytes:
         raise UnusableImageError(error.strerror) from error
 
 
-def _to_bgr(image: Image.Image) -> Array:
-    if image.mode.startswith(("I", "F")):  # Pillow would clip deep greys to 255, not scale them
-        values = np.asarray(image)
-        white = next((white for white in (1, 255) if values.max() <= white), 65535)
-        image = Image.fromarray(np.clip(values * (255 / white) + 0.5, 0, 255).astype(np.uint8))
-    if image.mode != "RGB":
-        image = image.convert("RGB")
-    return np.frombuffer(image.tobytes("raw", "BGR"), np.uint8).reshape(image.height, image.width, 3)
-
-
-def _ends_early(image: Image.Image, content: bytes) -> bool:
-    """libjpeg paints the missing part of a JPEG grey. Unlike a real grey, that changes if more data follows."""
-    if image.format != "JPEG" or image.getpixel((image.width - 1, image.height - 1)) not in (128, (128, 128, 128)):
-        return False
-    longer = content.rpartition(_END_OF_JPEG)[0] + b"\x55" * 4096 + _END_OF_JPEG
-    return Image.open(io.BytesIO(longer)).tobytes() != image.tobytes()
-
-
-def decode_image(content: bytes) -> Array:
-    """Upright 8-bit BGR, whatever the file's format, orientation, depth and colour space."""
+@contextmanager
+def _decoding() -> Iterator[None]:
     try:
-        image = Image.open(io.BytesIO(content), formats=FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise UnusableImageError(_TOO_LARGE)
-        if min(image.size) < MIN_SIDE:
-            raise UnusableImageError(f"smaller than {MIN_SIDE} pixels")
-        if _ends_early(image, content):
-            raise UnusableImageError("truncated or damaged")
-        ImageOps.exif_transpose(image, in_place=True)
-        return _to_bgr(image)
+        yield
     except (UnusableImageError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
@@ -81,11 +64,72 @@ def decode_image(content: bytes) -> Array:
     except UnidentifiedImageError as error:
         raise UnusableImageError("empty or not an image in a known format") from error
     except Exception as error:  # each decoder has errors of its own
-        raise UnusableImageError("truncated or damaged") from error
+        raise UnusableImageError(_DAMAGED) from error
+
+
+def _to_bgr(image: Image.Image) -> Array:
+    if image.mode.startswith(("I", "F")):  # Pillow would clip deep greys to 255, not scale them
+        values = np.asarray(image)
+        white = next((white for white in (1, 255) if values.max() <= white), 65535)
+        image = Image.fromarray(np.clip(values * (255 / white) + 0.5, 0, 255).astype(np.uint8))
+    return cv2.cvtColor(np.asarray(image.convert("RGB")), cv2.COLOR_RGB2BGR)
+
+
+def _ends_early(jpeg: bytes) -> bool:
+    """libjpeg paints what a file lacks grey. Unlike a real grey, that changes if more data follows."""
+    longer = jpeg.rpartition(_END_OF_JPEG)[0] + b"\x55" * 4096 + _END_OF_JPEG
+    with _decoding():
+        return Image.open(io.BytesIO(longer)).tobytes() != Image.open(io.BytesIO(jpeg)).tobytes()
+
+
+def _decode_jpeg(content: bytes, divisor: int) -> Array:
+    """Through OpenCV, which takes half of Pillow's time on a small photo."""
+    pixels = cv2.imdecode(np.frombuffer(content, np.uint8), _JPEG_MODES[divisor])
+    if pixels is None:
+        raise UnusableImageError(_DAMAGED)
+    corners = pixels[:: len(pixels) - 1, :: pixels.shape[1] - 1]
+    if [128, 128, 128] in corners.reshape(4, 3).tolist() and _ends_early(content):
+        raise UnusableImageError(_DAMAGED)
+    return pixels
+
+
+class ImageFile:
+    """A file whose header has been read, so that a huge image is refused before it is decoded."""
+
+    def __init__(self, path: Path | str) -> None:
+        self.content = _read_file(path)
+        with _decoding():
+            self._image = Image.open(io.BytesIO(self.content), formats=FORMATS)
+        if self._image.width * self._image.height > MAX_PIXELS:
+            raise UnusableImageError(_TOO_LARGE)
+        if min(self._image.size) < MIN_SIDE:
+            raise UnusableImageError(f"smaller than {MIN_SIDE} pixels")
+        self._is_jpeg = self._image.format in ("JPEG", "MPO")
+        self._decoded: dict[int, Array] = {}
+
+    def divisor(self, least_side: int | None) -> int:
+        """A JPEG decodes much faster at a half, a quarter or an eighth of its size."""
+        width, height = self._image.size
+        if self._is_jpeg and least_side:
+            for divisor in (8, 4, 2):
+                if width % divisor == height % divisor == 0 and min(width, height) >= divisor * least_side:
+                    return divisor
+        return 1
+
+    def pixels(self, least_side: int | None = None) -> Array:
+        """Upright 8-bit BGR, whatever the orientation, depth and colour space. It may be reduced to `least_side`."""
+        divisor = self.divisor(least_side)
+        if divisor not in self._decoded:
+            if self._is_jpeg:
+                self._decoded[divisor] = _decode_jpeg(self.content, divisor)
+            else:
+                with _decoding():
+                    self._decoded[divisor] = _to_bgr(ImageOps.exif_transpose(self._image))
+        return self._decoded[divisor]
 
 
 def read_image(path: Path | str) -> Array:
-    return decode_image(read_file(path))
+    return ImageFile(path).pixels()
 
 
 def resize(image: Array, width: int, height: int) -> Array:
@@ -94,7 +138,7 @@ def resize(image: Array, width: int, height: int) -> Array:
         return cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
     # OpenCV shrinks by a whole factor several times faster than by any other.
     down, across = image.shape[:2]
-    if across % width and across % 2 == down % 2 == 0 and across > 2.5 * width and down > 2.5 * height:
+    if across % width and across % 2 == down % 2 == 0 and across >= 4 * width and down >= 4 * height:
         return resize(cv2.resize(image, (across // 2, down // 2), interpolation=cv2.INTER_AREA), width, height)
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
 

@@ -11,7 +11,7 @@ from d2c.errors import UserError
 from d2c.faces.detect import find_faces
 from d2c.faces.folders import list_images
 from d2c.faces.framing import Framing, cut_face, whole_image
-from d2c.faces.images import UnusableImageError, read_image
+from d2c.faces.images import ImageFile, UnusableImageError
 from d2c.faces.landmarks import find_landmark_model
 from d2c.parallel import map_images
 from d2c.serving.estimator import BATCH, Estimator
@@ -40,11 +40,14 @@ _Row = tuple[Prediction, Array | None]  # with its framed face
 
 def _cut(file: str, framing: Framing, landmarks: Path | None, aligned: bool) -> list[_Row]:
     try:
-        photo = read_image(file)
+        image = ImageFile(file)
+        photo = image.pixels(framing.size if aligned else None)
     except UnusableImageError as reason:
         return [(Prediction(file, error=str(reason)), None)]
     if aligned:
-        return [(Prediction(file, [0, 0, photo.shape[1], photo.shape[0]]), whole_image(photo, framing.size))]
+        divisor = image.divisor(framing.size)
+        box = [0, 0, divisor * photo.shape[1], divisor * photo.shape[0]]
+        return [(Prediction(file, box), whole_image(photo, framing.size))]
     if not (found := find_faces(photo, landmarks, every=True)):
         return [(Prediction(file, error=NO_FACE), None)]
     return [(Prediction(file, face.box), cut_face(photo, face, framing, landmarks)) for face in found]

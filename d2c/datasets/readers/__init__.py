@@ -1,5 +1,6 @@
 """Recognises a source from its contents, reads its labels, and accounts for every image in it."""
 
+import os
 import re
 from pathlib import Path
 
@@ -141,6 +142,12 @@ def _read_folder(path: Path, nearby: list[Path], root: Path, kind: str | None, o
     raise UserError(f"{path} has {found}. Give a table of path and age, or see docs/datasets.md for the layouts.")
 
 
+def _other_files(folder: Path) -> list[Path]:
+    """Those that may hold labels: not the images, nor what macOS and an open workbook leave."""
+    names = (name for name in os.listdir(folder) if not name.lower().endswith(IMAGE_SUFFIXES))
+    return [folder / name for name in sorted(names) if not name.startswith((".", "~$"))]
+
+
 def read_source(path: Path, kind: str | None = None, options: TableOptions | None = None) -> Source:
     options = options or TableOptions()
     if kind is not None:
@@ -151,10 +158,16 @@ def read_source(path: Path, kind: str | None = None, options: TableOptions | Non
     for needed in (path, root):
         if not needed.exists():
             raise UserError(f"{needed} does not exist")
-    nearby = [path] if path.is_file() else sorted(p for p in path.iterdir() if not p.name.startswith((".", "~$")))
+    nearby = [path] if path.is_file() else _other_files(path)
     mats = [file for file in nearby if file.name.lower() in ("imdb.mat", "wiki.mat")]
     if path.is_dir():
-        mats += [file for name in ("imdb", "wiki") for file in path.glob(f"{name}*/{name}.mat")]
+        mats += [
+            file
+            for name in ("imdb", "wiki")
+            for one in nearby
+            if one.name.startswith(name)
+            for file in one.glob(f"{name}.mat")
+        ]
     if mats and kind in (None, "imdb-wiki"):
         return read_imdb_wiki(root, mats)
     if path.is_file():

@@ -3,12 +3,12 @@
 import os
 import posixpath
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from d2c.datasets.readers.values import comparable
 from d2c.errors import UserError
 from d2c.faces.folders import find_images
 from d2c.files import relative_name
@@ -17,8 +17,7 @@ _ABSOLUTE = re.compile(r"[/~]|[A-Za-z]:/")
 
 
 def _folded(path: str) -> list[str]:
-    """Windows ignores case, macOS decomposes accents, and pasted spaces may be unbreakable ones."""
-    return unicodedata.normalize("NFKC", path).casefold().split("/")
+    return comparable(path).split("/")
 
 
 def _name(parts: list[str]) -> str:

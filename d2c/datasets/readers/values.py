@@ -1,6 +1,7 @@
 """From the text of a table's cells to ages, genders, subjects and parts."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
@@ -12,6 +13,12 @@ PART_WORDS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _USUAL_CODE_PAIRS = ({"0", "1"}, {"1", "2"}, {"1", "-1"}, {"111", "112"}, {"true", "false"})
+_LOOKALIKES = str.maketrans("\u2018\u2019\u2010\u2011\u2013", "''---", "\0\u200b\u200e\u200f\ufeff")
+
+
+def comparable(text: str) -> str:
+    """Without the differences that typing, pasting and file systems bring: case, accents' coding, curly quotes."""
+    return unicodedata.normalize("NFKC", text).casefold().translate(_LOOKALIKES)
 
 
 def optional(text: str) -> str:
@@ -26,7 +33,7 @@ def parse_age(text: str) -> int:
 
 def parse_subject(text: str) -> str:
     """007, 7 and 7.0 are one subject, since spreadsheets turn each into the others."""
-    return " ".join(re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", optional(text)).casefold().split())
+    return " ".join(re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", comparable(optional(text))).split())
 
 
 def parse_part(text: str) -> str:
