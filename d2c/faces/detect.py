@@ -35,7 +35,10 @@ def _sides(longest: int) -> list[int]:
 
 def _search(photo: View, landmarks: Path | None, every: bool) -> list[Detection]:
     faces: list[Detection] = []
-    for side in _sides(max(photo.pixels.shape)):
+    sides, is_settled = _sides(max(photo.pixels.shape)), False
+    for side in sides:
+        if is_settled and not (every and side == sides[-1]):
+            continue
         view = photo.scaled(side)
         for face in scan(view, _DOUBTFUL):
             earlier = [other for other in faces if face.overlaps(other)]
@@ -45,8 +48,7 @@ def _search(photo: View, landmarks: Path | None, every: bool) -> list[Detection]
             if face.score >= max([_UPRIGHT, *(other.score for other in earlier)]):
                 faces = [other for other in faces if not face.overlaps(other)] + [face]
         widest = max((face.width for face in faces if face.score >= _CONVINCING), default=0)
-        if not every and _RIVAL_SIZE * widest * side / max(photo.pixels.shape) >= _SURELY_FOUND:
-            break
+        is_settled = _RIVAL_SIZE * widest * side / max(photo.pixels.shape) >= _SURELY_FOUND
     return faces
 
 
