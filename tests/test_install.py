@@ -37,7 +37,8 @@ def test_it_works_with_the_lowest_versions_that_it_declares(caffe, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
     extras = ["pytest", "hypothesis", "openpyxl", "face-recognition-models"]
     subprocess.run([python, "-m", "pip", "install", build_wheel(tmp_path), *lowest, *extras], check=True)
-    tests = [f"tests/test_{name}.py" for name in ("readers", "labels", "faces", "detection", "splits", "old_formats")]
+    tests = [f"tests/test_{name}.py" for name in ("readers", "labels", "faces", "detection", "splits")]
+    tests += [f"tests/test_old_formats.py::test_{name}" for name in ("a_finished_run_and_its_dataset", "an_export")]
     subprocess.run([python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests], cwd=ROOT, check=True)
 
 

@@ -12,7 +12,7 @@ from python_layers.common import Array
 
 # The photo's longer side in each pass. The detector finds faces from about 70 pixels up.
 _COARSE_SIDES = (200, 400, 800, 1600)
-_ENLARGEMENT, _ENLARGED_UP_TO = 1.6, 1280  # the last pass is at full size, and for a small photo larger
+_ENLARGEMENT, _ENLARGED_UP_TO = 1.6, 1280  # the last pass is at full size, and for a small upright photo larger
 _SURELY_FOUND = 75
 _TILTED_SIDES, _TILTS = (170, 260, 400), (0, 20, -20)
 
@@ -27,15 +27,15 @@ _RIVAL_SIZE = 0.75  # a second face this large, relative to the first, makes a p
 _BOX_STEP = 1.2  # boxes come in such steps, and those of two equal faces can be two steps apart
 
 
-def _sides(longest: int) -> list[int]:
-    finest = max(longest, min(round(_ENLARGEMENT * longest), _ENLARGED_UP_TO), _COARSE_SIDES[0])
+def _sides(longest: int, enlargement: float) -> list[int]:
+    finest = max(longest, min(round(enlargement * longest), _ENLARGED_UP_TO), _COARSE_SIDES[0])
     # Together the passes before the last must cost little beside it.
     return [side for side in _COARSE_SIDES if side < finest and side <= max(400, finest / 4)] + [finest]
 
 
-def _search(photo: View, landmarks: Path | None, every: bool) -> list[Detection]:
+def _search(photo: View, landmarks: Path | None, every: bool, enlargement: float = 1) -> list[Detection]:
     faces: list[Detection] = []
-    sides, is_settled = _sides(max(photo.pixels.shape)), False
+    sides, is_settled = _sides(max(photo.pixels.shape), enlargement), False
     for side in sides:
         if is_settled and not (every and side == sides[-1]):
             continue
@@ -88,7 +88,7 @@ def find_faces(photo: Array, landmarks: Path | None, every: bool = False, retry:
     A face keeps the box of the coarsest pass that is convinced of it, so `every` does not change its crop.
     """
     grey = View(cv2.cvtColor(photo, cv2.COLOR_BGR2GRAY), np.eye(2, 3))
-    faces = _search(grey, landmarks, every)
+    faces = _search(grey, landmarks, every, _ENLARGEMENT)
     if retry and _best_score(faces) < _CONVINCING:
         faces = _retry(grey, faces, landmarks, every)
     return sorted(faces, key=lambda face: -face.width)

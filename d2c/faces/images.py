@@ -104,13 +104,14 @@ class ImageFile:
             raise UnusableImageError(_TOO_LARGE)
         if min(self._image.size) < MIN_SIDE:
             raise UnusableImageError(f"smaller than {MIN_SIDE} pixels")
-        self._is_jpeg = self._image.format in ("JPEG", "MPO")
+        # OpenCV 4 would pass a file that was cut off, so any without the closing mark goes to Pillow.
+        self._is_plain_jpeg = self._image.format in ("JPEG", "MPO") and self.content.endswith(_END_OF_JPEG)
         self._decoded: dict[int, Array] = {}
 
     def divisor(self, least_side: int | None) -> int:
         """A JPEG decodes much faster at a half, a quarter or an eighth of its size."""
         width, height = self._image.size
-        if self._is_jpeg and least_side:
+        if self._is_plain_jpeg and least_side:
             for divisor in (8, 4, 2):
                 if width % divisor == height % divisor == 0 and min(width, height) >= divisor * least_side:
                     return divisor
@@ -120,7 +121,7 @@ class ImageFile:
         """Upright 8-bit BGR, whatever the orientation, depth and colour space. It may be reduced to `least_side`."""
         divisor = self.divisor(least_side)
         if divisor not in self._decoded:
-            if self._is_jpeg:
+            if self._is_plain_jpeg:
                 self._decoded[divisor] = _decode_jpeg(self.content, divisor)
             else:
                 with _decoding():
