@@ -75,7 +75,7 @@ def test_a_sideways_group_gives_every_face(model):
     assert_finds_each(turned(photo, eyes[0], 1)[0], [turned(photo, pair, 1)[1] for pair in eyes], model)
 
 
-@pytest.mark.parametrize("limit", range(10, 130, 10))
+@pytest.mark.parametrize("limit", range(10, 130, 5))
 def test_a_road_sign_is_no_face(model, limit):
     sign = np.full((400, 600, 3), (200, 160, 120), np.uint8)
     cv2.circle(sign, (300, 170), 130, (30, 30, 200), -1)

@@ -5,7 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from d2c.faces.doubts import SURE, examined
+from d2c.faces.doubts import examined
 from d2c.faces.landmarks import eyes_and_nose
 from d2c.faces.views import Detection, View, scan
 from python_layers.common import Array
@@ -19,8 +19,10 @@ _TILTED_SIDES, _TILTS = (170, 260, 400), (0, 20, -20)
 # The detector's scores from which a face is examined: in a search, and in the last resort.
 _DOUBTFUL, _FAINT = -0.3, -0.8
 _FAINT_EXAMINED = 3
+_SURE, _SURE_IN_A_RETRY = 0.6, 1.2  # from here up it is taken as it is
 # The scores that an examined face needs. The more places a search tries, the more it must ask.
 _CONVINCING, _UPRIGHT, _IN_A_PORTRAIT = 0, -0.4, -0.7
+_WITHOUT_LANDMARKS = 0.2  # in a retry that has none to check a face by
 _PORTRAIT_WIDTH = 0.45  # of the shorter side
 
 _RIVAL_SIZE = 0.75  # a second face this large, relative to the first, makes a photo's label ambiguous
@@ -33,7 +35,7 @@ def _sides(longest: int, enlargement: float) -> list[int]:
     return [side for side in _COARSE_SIDES if side < finest and side <= max(400, finest / 4)] + [finest]
 
 
-def _search(photo: View, landmarks: Path | None, every: bool, enlargement: float = 1) -> list[Detection]:
+def _search(photo: View, landmarks: Path | None, every: bool, enlargement: float, sure: float) -> list[Detection]:
     faces: list[Detection] = []
     sides, is_settled = _sides(max(photo.pixels.shape), enlargement), False
     for side in sides:
@@ -44,7 +46,8 @@ def _search(photo: View, landmarks: Path | None, every: bool, enlargement: float
             earlier = [other for other in faces if face.overlaps(other)]
             if any(other.score >= _CONVINCING for other in earlier):
                 continue
-            face = examined(face, landmarks)
+            if face.score < sure:
+                face = examined(face, landmarks)
             if face.score >= max([_UPRIGHT, *(other.score for other in earlier)]):
                 faces = [other for other in faces if not face.overlaps(other)] + [face]
         widest = max((face.width for face in faces if face.score >= _CONVINCING), default=0)
@@ -75,11 +78,13 @@ def _search_tilted(photo: View, landmarks: Path | None) -> list[Detection]:
 
 def _retry(photo: View, upright: list[Detection], landmarks: Path | None, every: bool) -> list[Detection]:
     """Part of a sideways face can pass for a doubtful upright one, so the best of the four ways up is taken."""
-    turned = max((_search(photo.turned(quarters), landmarks, every) for quarters in (1, 2, 3)), key=_best_score)
-    # Without landmarks to check them by, only sure faces are safe to take from so many more tries.
-    if _best_score(turned) >= (_CONVINCING if landmarks else SURE):
+    turns = (_search(photo.turned(quarters), landmarks, every, 1, _SURE_IN_A_RETRY) for quarters in (1, 2, 3))
+    turned = max(turns, key=_best_score)
+    if _best_score(turned) >= (_CONVINCING if landmarks else _WITHOUT_LANDMARKS):
         return turned
-    return upright or [face for face in _search_tilted(photo, landmarks) if landmarks or face.score >= SURE]
+    if upright:
+        return upright
+    return [face for face in _search_tilted(photo, landmarks) if landmarks or face.score >= _WITHOUT_LANDMARKS]
 
 
 def find_faces(photo: Array, landmarks: Path | None, every: bool = False, retry: bool = True) -> list[Detection]:
@@ -88,7 +93,7 @@ def find_faces(photo: Array, landmarks: Path | None, every: bool = False, retry:
     A face keeps the box of the coarsest pass that is convinced of it, so `every` does not change its crop.
     """
     grey = View(cv2.cvtColor(photo, cv2.COLOR_BGR2GRAY), np.eye(2, 3))
-    faces = _search(grey, landmarks, every, _ENLARGEMENT)
+    faces = _search(grey, landmarks, every, _ENLARGEMENT, _SURE)
     if retry and _best_score(faces) < _CONVINCING:
         faces = _retry(grey, faces, landmarks, every)
     return sorted(faces, key=lambda face: -face.width)

@@ -10,7 +10,6 @@ import numpy as np
 from d2c.faces.landmarks import eyes_and_nose, point_count
 from d2c.faces.views import Detection, scan
 
-SURE = 0.6  # from this score up, a face is taken as it is
 _TILTS = (0, 15, -15, 30, -30)
 _LEAST_SHADING = 0.2
 # A box's tilt, shifts (in widths) and magnification.
@@ -59,8 +58,6 @@ def _penalised(face: Detection, landmarks: Path) -> Detection:
 
 def examined(face: Detection, landmarks: Path | None) -> Detection:
     """The face with a score that also weighs its shading and its landmarks. From 0 up it is hardly ever wrong."""
-    if face.score >= SURE:
-        return face
     if _shading(face) < _LEAST_SHADING:
         return replace(face, score=-math.inf)
     if landmarks is None:
