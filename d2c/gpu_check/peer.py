@@ -1,7 +1,8 @@
 """The peer for training: paper-size D2C as the best PyTorch script that a careful user would write.
 
 It shares no code with the engine. It keeps the faces on the device, crops a whole batch at once, and uses
-channels-last maps, `torch.compile`, cuDNN's autotuner and the fused optimiser. It never waits for a loss.
+channels-last maps, `torch.compile`, cuDNN's autotuner, the fused optimiser and an allocator that keeps freed memory.
+It never waits for a loss.
 """
 
 from collections.abc import Iterator
@@ -12,18 +13,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from d2c.machine import keep_freed_memory
 from python_layers.face_store import FaceStore
 
 _CROP = 227
 
 
 class _Lrn(nn.Module):
-    """nn.LocalResponseNorm leaves the channels-last layout and is much slower."""
+    """As a 1x1 convolution. nn.LocalResponseNorm, or a sum of shifted slices, is much slower."""
+
+    band: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        numbers = torch.arange(channels)
+        self.register_buffer("band", ((numbers[:, None] - numbers).abs() <= 2)[:, :, None, None] * (1e-4 / 5))
 
     def forward(self, x: Tensor) -> Tensor:
-        squares = F.pad(x * x, (0, 0, 0, 0, 2, 2))
-        total = sum(squares[:, shift : shift + x.shape[1]] for shift in range(5))
-        root = torch.rsqrt(1 + 1e-4 / 5 * torch.as_tensor(total))
+        root = torch.rsqrt(1 + F.conv2d(x * x, self.band))
         return x * root * root.sqrt()
 
 
@@ -36,8 +43,8 @@ class _D2C(nn.Module):
     def __init__(self, ages: int) -> None:
         super().__init__()
         self.root = nn.Sequential(
-            *(nn.Conv2d(3, 96, 11, 4), nn.ReLU(), _Lrn(), nn.MaxPool2d(3, 2)),
-            *(nn.Conv2d(96, 256, 5, padding=2, groups=2), nn.ReLU(), _Lrn(), nn.MaxPool2d(3, 2)),
+            *(nn.Conv2d(3, 96, 11, 4), nn.ReLU(), _Lrn(96), nn.MaxPool2d(3, 2)),
+            *(nn.Conv2d(96, 256, 5, padding=2, groups=2), nn.ReLU(), _Lrn(256), nn.MaxPool2d(3, 2)),
             *(nn.Conv2d(256, 384, 3, padding=1), nn.ReLU(), nn.Conv2d(384, 384, 3, padding=1, groups=2), nn.ReLU()),
         )
         self.cumulative = nn.Sequential(nn.Conv2d(384, 256, 3, padding=1, groups=2), nn.ReLU(), *_dense(9216, ages))
@@ -62,12 +69,15 @@ def _crops(faces: Tensor, keys: Tensor, corners: Tensor, flips: Tensor) -> Tenso
 
 
 def peer_steps(data: Path, batch: int, device: torch.device, bf16: bool) -> Iterator[Tensor]:
-    """Trains without end, and yields each step's loss. It changes this process's cuDNN settings."""
+    """Trains without end, and yields each step's loss. It changes this process's settings."""
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False  # the same precision as the engine
+    keep_freed_memory()
     store = FaceStore(str(data))
-    pixels = np.stack([store.pixels(key).transpose(1, 2, 0) for key in range(len(store.ages))])
-    faces = torch.from_numpy(np.ascontiguousarray(pixels)).to(device)
+    pixels = np.empty((len(store.ages), store.size, store.size, 3), np.uint8)
+    for key, face in enumerate(pixels):
+        face[...] = store.pixels(key).transpose(1, 2, 0)
+    faces = torch.from_numpy(pixels).to(device)
     ages = torch.tensor(store.ages, device=device)
     net = _D2C(int(ages.max())).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = torch.optim.SGD(net.parameters(), 1e-4, 0.9, weight_decay=5e-4, fused=True)

@@ -132,7 +132,7 @@ class TorchNet:
         norm = layers[index + 1] if _only_feeds(layers, index, "LRN") else None
         count = 1 if norm is None else 2
         if self.context.tuning == "gpu" and norm is not None:
-            return relu_lrn_on_gpu(norm), count
+            return relu_lrn_on_gpu(norm, x), count
         if self.context.tuning == "cpu" and _only_feeds(layers, index + count - 1, "Pooling"):
             kernel = relu_to_pool_on_cpu(norm, layers[index + count], x)
             return None if kernel is None else (kernel, count + 1)

@@ -12,27 +12,24 @@ from d2c.engines.torch.gpu import Fused
 from d2c.errors import UserError
 
 
-def _normalise(x: Tensor, size: int, alpha: float, beta: float, k: float) -> Tensor:
-    channels = x.shape[1]
-    padded = F.pad(x * x, (0, 0, 0, 0, size // 2, size // 2))
-    squares = padded[:, :channels]
-    for shift in range(1, size):
-        squares = squares + padded[:, shift : shift + channels]
-    scale = k + alpha / size * squares
+def _normalise(x: Tensor, neighbours: Tensor, factor: float, beta: float, k: float) -> Tensor:
+    # The sum over neighbouring channels as a 1x1 convolution, which every backend runs well.
+    scale = k + factor * F.conv2d(x * x, neighbours.to(x.dtype))
     if beta == 0.75:  # two roots are several times quicker than a power
         root = scale.rsqrt()
         return x * root * root.sqrt()
     return x * scale.pow(-beta)
 
 
-def _lrn_settings(layer: Message) -> tuple[int, float, float, float]:
-    fields = layer.lrn_param
-    return fields.local_size, fields.alpha, fields.beta, fields.k
+def _lrn_arguments(layer: Message, x: Tensor) -> tuple[Tensor, float, float, float]:
+    fields, channels = layer.lrn_param, torch.arange(x.shape[1], device=x.device)
+    neighbours = (channels[:, None] - channels).abs() <= fields.local_size // 2
+    return neighbours[:, :, None, None].float(), fields.alpha / fields.local_size, fields.beta, fields.k
 
 
 def lrn(context: Context, layer: Message, x: Tensor) -> Operation:
-    settings = _lrn_settings(layer)
-    return lambda x: _normalise(x, *settings)
+    arguments = _lrn_arguments(layer, x)
+    return lambda x: _normalise(x, *arguments)
 
 
 def _pooled_size(fields: Message, x: Tensor) -> tuple[int, int]:
@@ -62,13 +59,13 @@ def pooling(context: Context, layer: Message, x: Tensor) -> Operation:
 
 
 @Fused
-def _relu_lrn(x: Tensor, settings: tuple[int, float, float, float]) -> Tensor:
-    return _normalise(x.relu(), *settings)
+def _relu_lrn(x: Tensor, neighbours: Tensor, factor: float, beta: float, k: float) -> Tensor:
+    return _normalise(x.relu(), neighbours, factor, beta, k)
 
 
-def relu_lrn_on_gpu(norm: Message) -> Operation:
-    settings = _lrn_settings(norm)
-    return lambda x: _relu_lrn(x, settings)
+def relu_lrn_on_gpu(norm: Message, x: Tensor) -> Operation:
+    arguments = _lrn_arguments(norm, x)
+    return lambda x: _relu_lrn(x, *arguments)
 
 
 def relu_to_pool_on_cpu(norm: Message | None, pool: Message, x: Tensor) -> Operation | None:
@@ -77,8 +74,8 @@ def relu_to_pool_on_cpu(norm: Message | None, pool: Message, x: Tensor) -> Opera
 
     alpha, k = 0.0, 1.0
     if norm is not None:
-        size, alpha, beta, k = _lrn_settings(norm)
-        if (size, beta) != (LRN_SIZE, LRN_BETA) or not alpha:
+        alpha, k = norm.lrn_param.alpha, norm.lrn_param.k
+        if (norm.lrn_param.local_size, norm.lrn_param.beta) != (LRN_SIZE, LRN_BETA) or not alpha:
             return None
     fields = pool.pooling_param
     if fields.pool != MAX or not 0 < fields.kernel_size <= LARGEST_POOL:
