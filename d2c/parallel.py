@@ -28,7 +28,7 @@ def _apply(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
 def map_images(function: Callable[[Item], Result], items: Sequence[Item], detects: bool, side: int) -> Iterator[Result]:
     """In order, and only a little ahead of the reader, so that memory stays flat. Results hold faces of `side`."""
     workers, face_bytes = core_count(), 3 * side**2
-    chunk = 1 + min(3, len(items) // (8 * workers)) if detects else max(16, 2_000_000 // face_bytes)
+    chunk = 1 + min(3, len(items) // (8 * workers)) if detects else max(48, 2_000_000 // face_bytes)
     ahead = max(8 * workers, _BYTES_AHEAD // (chunk * face_bytes))
     if len(items) <= chunk + 1 or workers == 1:
         yield from map(function, items)
