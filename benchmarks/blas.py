@@ -4,6 +4,7 @@ It installs whichever of the two builds is missing, and leaves the one in use as
 """
 
 import argparse
+import os
 import statistics
 import tempfile
 from pathlib import Path
@@ -45,6 +46,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=5, help="timed for each side, after its warm-up")
     parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()
+    # Caffe links OpenCV, which otherwise lets MKL drop to one thread whenever another program runs.
+    os.environ["OPENCV_FOR_OPENMP_DYNAMIC_DISABLE"] = "1"
     for build in (OPENBLAS, MKL):
         install_prebuilt(build)
     for trunk in options.trunks:

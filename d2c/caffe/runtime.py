@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import python_layers
-from d2c.caffe.builds import CUDA, Build, build_in_use, has_managed_build
+from d2c.caffe.builds import CUDA, OPENBLAS, Build, build_in_use, has_managed_build
 from d2c.caffe.failures import cause_of_failure
 from d2c.devices import CPU, Device, choose_device
 from d2c.errors import UserError
@@ -24,6 +24,8 @@ LAYERS = Path(python_layers.__file__).parent
 # A CMake or make build tree, then an installed one.
 _PROGRAM_FOLDERS = ("build/tools", "bin", "build/install/bin", "tools")
 _SETTINGS = {"PYTHONNOUSERSITE": "1", "PYTHONDONTWRITEBYTECODE": "1", "LC_ALL": "C.UTF-8", "GLOG_logtostderr": "1"}
+# Idle OpenBLAS threads sleep at once, so that a busy machine loses less to them, and large blobs get huge pages.
+_OPENBLAS_TUNING = {"OPENBLAS_THREAD_TIMEOUT": "4", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 # A container starts in a folder of its own, and its own PYTHONPATH is what finds its pycaffe.
 _ENTER_CONTAINER = 'cd "$1" && export PYTHONPATH="$2${PYTHONPATH:+:$PYTHONPATH}" && shift 2 && exec "$@"'
 _CONTAINER_CLIENTS = ("docker", "podman", "nerdctl", "nvidia-docker")
@@ -54,7 +56,9 @@ class Runtime:
         """
         folders = [LAYERS / "caffe-path", *([self.pycaffe] if self.pycaffe else []), *layer_folders]
         path = os.pathsep.join(str(one.absolute()) for one in folders)
-        settings = [f"{name}={value}" for name, value in {**_SETTINGS, **(variables or {})}.items()]
+        tuning = _OPENBLAS_TUNING if self.build == OPENBLAS else {}
+        defaults = {name: value for name, value in tuning.items() if name not in os.environ}
+        settings = [f"{name}={value}" for name, value in {**defaults, **_SETTINGS, **(variables or {})}.items()]
         if self.prefix:
             working = str((folder or Path.cwd()).absolute())
             return [*self.prefix, "env", *settings, "sh", "-c", _ENTER_CONTAINER, "sh", working, path, *arguments]
