@@ -17,6 +17,7 @@ from d2c.datasets.table import Dataset
 from d2c.devices import CPU
 from d2c.engines import Step, open_engine
 from d2c.engines.torch import solver as torch_solver
+from d2c.engines.torch import tiles
 from d2c.engines.torch.context import Context
 from d2c.engines.torch.kernels import ReluLrnPool
 from d2c.engines.torch.layers import LAYERS
@@ -113,7 +114,9 @@ def test_resume_is_exact_with_dropout(small, tmp_path, bf16):
     assert resume_difference(ShortRun(tmp_path, small, net="d2c", batch_size=4), open_engine("torch", CPU, bf16)) == 0
 
 
-def test_bf16_is_near_to_float32_and_not_the_same(paper, tmp_path, tuning):
+@pytest.mark.parametrize("has_tiles", [False, True])
+def test_bf16_is_near_to_float32_and_not_the_same(paper, tmp_path, tuning, has_tiles, monkeypatch):
+    monkeypatch.setattr(tiles, "has_tiles", lambda: has_tiles)  # both forms run on any CPU
     comparison = Comparison(tmp_path, paper, "d2c", edit=narrow, max_iter=1, weight_decay=0)
     run, losses = comparison.run, {}
     for name, bf16 in (("float32", False), ("bf16", True)):
@@ -191,6 +194,36 @@ def test_spectral_convolution_equals_the_direct_one(width, kernel, group):
     x, weight, bias = (torch.randn(shape, generator=random, dtype=torch.float64) for shape in shapes)
     expected = torch.nn.functional.conv2d(x, weight, bias, padding=kernel // 2, groups=group)
     torch.testing.assert_close(SpectralConvolution(width, kernel, group, torch.float64)(x, weight, bias), expected)
+
+
+@given(st.integers(1, 12), st.integers(1, 15), st.sampled_from([1, 3, 5]), st.integers(1, 2))
+def test_maps_side_by_side_give_the_direct_convolutions_gradients(count, width, kernel, group):
+    random = torch.Generator().manual_seed(width)
+    shapes = ((count, 4, 3, width), (6, 4 // group, kernel, kernel), (6,))
+    inputs = [torch.randn(shape, generator=random, dtype=torch.float64).requires_grad_() for shape in shapes]
+    direct = torch.nn.functional.conv2d(*inputs, padding=kernel // 2, groups=group)
+    results = (tiles.NarrowConvolution.apply(*inputs, group), direct)
+    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), inputs) for y in results))
+
+
+@given(st.integers(5, 14), st.integers(2, 4), st.integers(0, 1), st.sampled_from([torch.float32, torch.bfloat16]))
+def test_blocks_hold_the_images_pixels_rounded_as_pytorch_rounds(side, block, extra, dtype):
+    images = torch.randn(2, 3, side, side, generator=torch.Generator().manual_seed(side))
+    images[0, 0, 0, :3] = torch.tensor([257, 259, float("nan")])  # the first two lie midway between bf16 numbers
+    count = side // block + extra
+    padded = torch.nn.functional.pad(images, (0, count * block - side) * 2)
+    expected = torch.nn.functional.pixel_unshuffle(padded, block).unflatten(1, (3, -1)).transpose(1, 2).flatten(1, 2)
+    blocks = tiles.images_to_blocks(images, block, count, count, dtype)
+    torch.testing.assert_close(blocks, expected.to(dtype), rtol=0, atol=0, equal_nan=True)
+
+
+def test_the_fused_kernel_in_bf16_is_the_rounded_float32_one():
+    x = (40 * torch.randn(2, 9, 7, 7, generator=torch.Generator().manual_seed(0))).bfloat16()
+    results = []
+    for maps in (x.requires_grad_(), x.detach().float().requires_grad_()):
+        y = ReluLrnPool.apply(maps, (3, 3), (3, 2, 0), 1e-2, 1)
+        results.append([y.bfloat16(), torch.autograd.grad(y.sum(), maps)[0].bfloat16()])
+    torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
 def test_the_kernels_load_with_nowhere_to_cache_them():

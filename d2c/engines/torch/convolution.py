@@ -14,7 +14,7 @@ from d2c.engines.torch.spectral import SpectralConvolution
 from d2c.errors import UserError
 
 _TINY_MAP = 4
-_LARGE_STRIDE = 4
+_LARGE_STRIDE = 3
 _LARGE_KERNEL, _LEAST_SPECTRAL_MAP = 5, 20  # below these the transforms cost what they save
 # Narrower layers are outputs. They cost little, and bf16 would round an age of 64 to half years.
 _NARROWEST_IN_BF16 = 256
@@ -29,12 +29,12 @@ def _square(layer: Message, values: Any, default: int) -> int:
 def _with_blobs(
     product: Operation, context: Context, layer: Message, fields: Message, shape: tuple[int, ...], dtype: torch.dtype
 ) -> Operation:
-    """`product(x, weight, bias)` as a function of x, with the layer's blobs, in `dtype`."""
+    """`product(x, weight, bias)` as a function of x, with the layer's blobs in `dtype`."""
     if not fields.bias_term:
         (weight,) = context.parameters.of(layer, [shape], [fields.weight_filler])
-        return lambda x: product(x.to(dtype), weight.to(dtype), None)
+        return lambda x: product(x, weight.to(dtype), None)
     weight, bias = context.parameters.of(layer, [shape, shape[:1]], [fields.weight_filler, fields.bias_filler])
-    return lambda x: product(x.to(dtype), weight.to(dtype), bias.to(dtype))
+    return lambda x: product(x, weight.to(dtype), bias.to(dtype))
 
 
 def _as_one_product(x: Tensor, kernel: int, stride: int, pad: int) -> Operation:
@@ -44,7 +44,7 @@ def _as_one_product(x: Tensor, kernel: int, stride: int, pad: int) -> Operation:
     places = windows.flatten()
 
     def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        pixels = x.permute(0, 2, 3, 1)
+        pixels = x.to(weight.dtype).permute(0, 2, 3, 1)
         if (kernel, stride, pad) != (1, 1, 0):
             pixels = F.pad(pixels, (0, 0, pad, pad, pad, pad)).flatten(1, 2).index_select(1, places)
         patches = pixels.reshape(len(x), *windows.shape[:2], -1)
@@ -70,27 +70,46 @@ def _on_blocks(x: Tensor, kernel: int, stride: int) -> Operation:
 
     def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         kernels = _blocks_to_channels(weight, stride, reach, reach)
-        return F.conv2d(_images_to_blocks(x, stride, rows, columns), kernels, bias)
+        if x.is_cpu and not x.requires_grad:
+            from d2c.engines.torch.tiles import images_to_blocks
+
+            return F.conv2d(images_to_blocks(x, stride, rows, columns, weight.dtype), kernels, bias)
+        return F.conv2d(_images_to_blocks(x.to(weight.dtype), stride, rows, columns), kernels, bias)
 
     return convolve
+
+
+def _plain(stride: int, pad: int, group: int) -> Operation:
+    return lambda x, weight, bias: F.conv2d(x.to(weight.dtype), weight, bias, stride, pad, groups=group)
+
+
+def _on_cpu(x: Tensor, kernel: int, stride: int, pad: int, group: int, dtype: torch.dtype) -> Operation:
+    from d2c.engines.torch.tiles import TILE, NarrowConvolution, has_tiles
+
+    keeps_size = stride == 1 and kernel == 2 * pad + 1
+    if group == 1 and (max(x.shape[2:]) + 2 * pad - kernel) // stride < _TINY_MAP:
+        return _as_one_product(x, kernel, stride, pad)
+    if dtype == torch.bfloat16 and has_tiles():
+        if group == 1 and stride >= _LARGE_STRIDE and not pad:
+            return _on_blocks(x, kernel, stride)
+        if keeps_size and x.shape[3] < TILE // 2:
+            convolve: Operation = NarrowConvolution.apply
+            return lambda x, weight, bias: convolve(x.to(dtype), weight, bias, group)
+    elif keeps_size and kernel >= _LARGE_KERNEL and x.shape[3] >= _LEAST_SPECTRAL_MAP:
+        return SpectralConvolution(x.shape[3], kernel, group, dtype)
+    return _plain(stride, pad, group)
 
 
 def convolution(context: Context, layer: Message, x: Tensor) -> Operation:
     fields, group = layer.convolution_param, layer.convolution_param.group
     kernel, stride = _square(layer, fields.kernel_size, 1), _square(layer, fields.stride, 1)
     pad = _square(layer, fields.pad, 0)
-
-    def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return F.conv2d(x, weight, bias, stride, pad, groups=group)
-
-    product: Operation = convolve
-    keeps_size = stride == 1 and kernel == 2 * pad + 1
-    if context.tuning == "cpu" and group == 1 and (max(x.shape[2:]) + 2 * pad - kernel) // stride < _TINY_MAP:
-        product = _as_one_product(x, kernel, stride, pad)
-    elif context.tuning == "cpu" and keeps_size and kernel >= _LARGE_KERNEL and x.shape[3] >= _LEAST_SPECTRAL_MAP:
-        product = SpectralConvolution(x.shape[3], kernel, group, context.dtype)
+    if context.tuning == "cpu":
+        product = _on_cpu(x, kernel, stride, pad, group, context.dtype)
     elif context.tuning == "gpu" and group == 1 and stride >= _LARGE_STRIDE and not pad:
         product = _on_blocks(x, kernel, stride)
+    else:
+        product = _plain(stride, pad, group)
     shape = (fields.num_output, x.shape[1] // group, kernel, kernel)
     return _with_blobs(product, context, layer, fields, shape, context.dtype)
 
@@ -104,6 +123,6 @@ def inner_product(context: Context, layer: Message, x: Tensor) -> Operation:
     linear = linear_on_cpu if context.tuning == "cpu" else F.linear
 
     def multiply(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return linear(x.flatten(1), weight, bias)
+        return linear(x.to(dtype).flatten(1), weight, bias)
 
     return _with_blobs(multiply, context, layer, fields, (fields.num_output, x[0].numel()), dtype)

@@ -112,9 +112,8 @@ class Feed:
 
     def batch(self, keys: Array, views: Views) -> dict[str, Tensor]:
         spec, dtype = self.batches.spec, self.context.dtype
-        if self.context.tuning == "cpu":
+        if self.context.tuning == "cpu":  # the first convolution knows which layout and type suit it
             images = torch.from_numpy(net_input([self.store.pixels(key) for key in keys], spec, views))
-            images = images.to(dtype, memory_format=torch.channels_last)
         elif self.resident is not None:
             images = view_faces(self.resident, keys, spec, views, dtype)
         else:

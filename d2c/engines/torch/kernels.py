@@ -3,64 +3,71 @@
 Maps are channels-last, (N, H, W, C), so that the inner loops run over contiguous channels.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numba
 import numpy as np
 import torch
 
+from d2c.engines.torch.compiled import as_array, compiled, narrow, widen
 from python_layers.common import Array
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 F32 = np.float32
 LRN_SIZE, LRN_BETA = 5, 0.75  # AlexNet's; other values take the general path
 LARGEST_POOL = 3
 NO_WINNER = 255  # the ReLU let nothing through
 
-# The two share one OpenMP pool, which numba widens to every core when it starts.
-_threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
-numba.set_num_threads(_threads)
-torch.set_num_threads(_threads)
+
+@compiled()
+def _neighbour_sums(padded: Array, sums: Array) -> None:
+    """Over five channels. Each pixel of `padded` has two zeros at each end."""
+    for x in range(sums.shape[0]):
+        for c in range(sums.shape[1]):
+            sums[x, c] = padded[x, c] + padded[x, c + 1] + padded[x, c + 2] + padded[x, c + 3] + padded[x, c + 4]
 
 
-def _compiled(parallel: bool = False) -> Callable[[Function], Function]:
-    # No flag that assumes finite numbers: a diverged run must still show as one.
-    options = {"parallel": parallel, "fastmath": {"contract", "arcp", "afn", "reassoc", "nsz"}, "error_model": "numpy"}
+@compiled()
+def _lrn_roots(row: Array, padded: Array, roots: Array, alpha: np.float32, k: np.float32) -> None:
+    """(k + alpha * the sum of five rectified squares) ** -0.25, for a row of pixels.
 
-    def compile_function(function: Function) -> Function:
-        try:
-            return cast(Function, numba.njit(cache=True, **options)(function))
-        except RuntimeError:  # neither the installation nor the home folder can be written, as on many clusters
-            return cast(Function, numba.njit(**options)(function))
-
-    return compile_function
-
-
-@_compiled()
-def _lrn_scale(pixel: Array, squares: Array, scale: Array, alpha: np.float32, k: np.float32) -> None:
-    """k + alpha * the sum of five rectified squares; `squares` has two zeros at each end."""
-    for c in range(len(pixel)):
-        value = max(pixel[c], F32(0))
-        squares[c + 2] = value * value
-    for c in range(len(pixel)):
-        scale[c] = k + alpha * (squares[c] + squares[c + 1] + squares[c + 2] + squares[c + 3] + squares[c + 4])
+    Each step covers the whole row, since a CPU stalls when it reads across values that it has only just written.
+    """
+    for x in range(row.shape[0]):
+        for c in range(row.shape[1]):
+            value = max(row[x, c], F32(0))
+            padded[x, c + 2] = value * value
+    _neighbour_sums(padded, roots)
+    flat = roots.ravel()
+    for index in range(len(flat)):
+        flat[index] = F32(1) / np.sqrt(np.sqrt(k + alpha * flat[index]))
 
 
-@_compiled()
+@compiled()
+def _lrn(image: Array, alpha: np.float32, k: np.float32) -> None:
+    """In place. Negative values stay negative, for the pooling to rectify."""
+    height, width, channels = image.shape
+    padded, roots = np.zeros((width, channels + 4), F32), np.empty((width, channels), F32)
+    for row in range(height):
+        _lrn_roots(image[row], padded, roots, alpha, k)
+        values, root = image[row].ravel(), roots.ravel()
+        for index in range(len(values)):
+            values[index] *= root[index] * root[index] * root[index]
+
+
+@compiled()
 def _better(best: np.float32, winner: np.int32, value: np.float32, place: int) -> tuple[np.float32, np.int32]:
     """Of equal values the first wins, as in Caffe."""
     return (value if value > best else best), np.int32(place if value > best else winner)
 
 
-@_compiled()
+@compiled()
 def _window(start: int, kernel: int, length: int) -> tuple[int, int, int]:
     """Three lines of a window. One that is smaller, or overhangs the edge, repeats a line."""
     first, last = max(start, 0), min(start + kernel, length) - 1
     return first, min(first + 1, last), last
 
 
-@_compiled()
+@compiled()
 def _pool(image: Array, out: Array, winners: Array, kernel: int, stride: int, pad: int) -> None:
     """Max pooling of the rectified image. A winner is its row * 16 + its column in the window, or NO_WINNER."""
     height, width, channels = image.shape
@@ -83,46 +90,56 @@ def _pool(image: Array, out: Array, winners: Array, kernel: int, stride: int, pa
                 out[row, column, c], winners[row, column, c] = best, winner
 
 
-@_compiled(parallel=True)
+@compiled(parallel=True)
 def _forward(
     x: Array, out: Array, winners: Array, pool: tuple[int, int, int], alpha: np.float32, k: np.float32
 ) -> None:
-    count, height, width, channels = x.shape
-    for n in numba.prange(count):
-        if alpha == 0:
-            _pool(x[n], out[n], winners[n], pool[0], pool[1], pool[2])
-            continue
-        normed = np.empty((height, width, channels), F32)
-        squares, scale = np.zeros(channels + 4, F32), np.empty(channels, F32)
-        for row in range(height):
-            for column in range(width):
-                pixel, result = x[n, row, column], normed[row, column]
-                _lrn_scale(pixel, squares, scale, alpha, k)
-                for c in range(channels):
-                    inverse_root = F32(1) / np.sqrt(scale[c])
-                    result[c] = pixel[c] * inverse_root * np.sqrt(inverse_root)
-        _pool(normed, out[n], winners[n], pool[0], pool[1], pool[2])
+    for n in numba.prange(len(x)):
+        image, pooled = np.empty(x.shape[1:], F32), np.empty(out.shape[1:], F32)
+        widen(x[n], image)
+        if alpha != 0:
+            _lrn(image, alpha, k)
+        _pool(image, pooled, winners[n], pool[0], pool[1], pool[2])
+        narrow(pooled, out[n])
 
 
-@_compiled()
+@compiled()
 def _lrn_backward(image: Array, gradient: Array, alpha: np.float32, k: np.float32) -> None:
     """Turns the gradient of the LRN's output into that of the ReLU's input, in place."""
     height, width, channels = image.shape
-    squares, terms, scale = np.zeros(channels + 4, F32), np.zeros(channels + 4, F32), np.empty(channels, F32)
-    for row in range(height):
-        for column in range(width):
-            pixel, slope = image[row, column], gradient[row, column]
-            _lrn_scale(pixel, squares, scale, alpha, k)
+    padded, row = np.zeros((width, channels + 4), F32), np.empty((width, channels), F32)
+    roots, sums = np.empty_like(row), np.empty_like(row)
+    for y in range(height):
+        widen(image[y], row)
+        _lrn_roots(row, padded, roots, alpha, k)
+        for x in range(width):
             for c in range(channels):
-                inverse_root = F32(1) / np.sqrt(scale[c])
-                slope[c] *= inverse_root * np.sqrt(inverse_root)
-                terms[c + 2] = slope[c] * pixel[c] * inverse_root * inverse_root
-            for c in range(channels):
-                around = terms[c] + terms[c + 1] + terms[c + 2] + terms[c + 3] + terms[c + 4]
-                slope[c] -= F32(2 * LRN_BETA) * alpha * max(pixel[c], F32(0)) * around
+                square = roots[x, c] * roots[x, c]
+                gradient[y, x, c] *= square * roots[x, c]
+                padded[x, c + 2] = gradient[y, x, c] * row[x, c] * square * square
+        _neighbour_sums(padded, sums)
+        slopes, values, around = gradient[y].ravel(), row.ravel(), sums.ravel()
+        for index in range(len(slopes)):
+            slopes[index] -= F32(2 * LRN_BETA) * alpha * max(values[index], F32(0)) * around[index]
 
 
-@_compiled(parallel=True)
+@compiled()
+def _pool_backward(slopes: Array, winners: Array, gradient: Array, stride: int, pad: int) -> None:
+    width, channels = gradient.shape[1:]
+    flat, targets, amounts = gradient.ravel(), np.empty(channels, np.uint32), np.empty(channels, F32)
+    for row in range(slopes.shape[0]):
+        for column in range(slopes.shape[1]):
+            top, left = row * stride - pad, column * stride - pad
+            # Where nothing won, a zero goes to the first pixel: a branch here would be mispredicted.
+            for c in range(channels):
+                won, place = winners[row, column, c] != NO_WINNER, np.int32(winners[row, column, c])
+                targets[c] = (((top + (place >> 4)) * width + left + (place & 15)) * channels if won else 0) + c
+                amounts[c] = slopes[row, column, c] if won else F32(0)
+            for c in range(channels):
+                flat[targets[c]] += amounts[c]
+
+
+@compiled(parallel=True)
 def _backward(
     x: Array,
     slopes: Array,
@@ -132,27 +149,17 @@ def _backward(
     alpha: np.float32,
     k: np.float32,
 ) -> None:
-    (_, stride, pad), (width, channels) = pool, x.shape[2:]
     for n in numba.prange(len(x)):
-        flat, targets, amounts = gradient[n].ravel(), np.empty(channels, np.uint32), np.empty(channels, F32)
-        flat[:] = 0
-        for row in range(slopes.shape[1]):
-            for column in range(slopes.shape[2]):
-                slope, places = slopes[n, row, column], winners[n, row, column]
-                top, left = row * stride - pad, column * stride - pad
-                # Where nothing won, a zero goes to the first pixel: a branch here would be mispredicted.
-                for c in range(channels):
-                    won, place = places[c] != NO_WINNER, np.int32(places[c])
-                    targets[c] = (((top + (place >> 4)) * width + left + (place & 15)) * channels if won else 0) + c
-                    amounts[c] = slope[c] if won else F32(0)
-                for c in range(channels):
-                    flat[targets[c]] += amounts[c]
+        of_pooled, of_image = np.empty(slopes.shape[1:], F32), np.zeros(x.shape[1:], F32)
+        widen(slopes[n], of_pooled)
+        _pool_backward(of_pooled, winners[n], of_image, pool[1], pool[2])
         if alpha != 0:
-            _lrn_backward(x[n], gradient[n], alpha, k)
+            _lrn_backward(x[n], of_image, alpha, k)
+        narrow(of_image, gradient[n])
 
 
-def _channels_last(tensor: torch.Tensor) -> Array:
-    return tensor.detach().permute(0, 2, 3, 1).float().contiguous().numpy()
+def _channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().permute(0, 2, 3, 1).contiguous()
 
 
 class ReluLrnPool(torch.autograd.Function):
@@ -163,15 +170,15 @@ class ReluLrnPool(torch.autograd.Function):
         context: Any, x: torch.Tensor, size: tuple[int, int], pool: tuple[int, int, int], alpha: float, k: float
     ) -> torch.Tensor:
         maps = _channels_last(x)
-        out = np.empty((len(maps), *size, maps.shape[3]), F32)
+        out = maps.new_empty(len(maps), *size, maps.shape[3])
         context.winners, context.settings = np.empty(out.shape, np.uint8), (pool, F32(alpha / LRN_SIZE), F32(k))
-        context.save_for_backward(torch.from_numpy(maps))
-        _forward(maps, out, context.winners, *context.settings)
-        return torch.from_numpy(out).permute(0, 3, 1, 2).to(x.dtype)
+        context.save_for_backward(maps)
+        _forward(as_array(maps), as_array(out), context.winners, *context.settings)
+        return out.permute(0, 3, 1, 2)
 
     @staticmethod
     def backward(context: Any, slopes: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        maps = context.saved_tensors[0].numpy()
-        gradient = torch.empty(maps.shape)
-        _backward(maps, _channels_last(slopes), context.winners, gradient.numpy(), *context.settings)
+        (maps,) = context.saved_tensors
+        gradient, slopes = torch.empty_like(maps), _channels_last(slopes)
+        _backward(as_array(maps), as_array(slopes), context.winners, as_array(gradient), *context.settings)
         return gradient.permute(0, 3, 1, 2), None, None, None, None

@@ -24,7 +24,7 @@ def dropout(context: Context, layer: Message, x: Tensor) -> Operation:
     if not context.training or not ratio:
         return lambda x: x
     if context.tuning == "cpu":  # where F.dropout draws its mask several times more slowly
-        return lambda x: x * ((torch.rand(x.shape) >= ratio) / (1 - ratio))
+        return lambda x: x * (torch.rand(x.shape) >= ratio) * (1 / (1 - ratio))
     return lambda x: F.dropout(x, ratio)
 
 

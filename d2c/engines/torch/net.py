@@ -44,6 +44,12 @@ def _only_feeds(layers: Sequence[Message], index: int, kind: str) -> bool:
     return blob in reader.top or not any(blob in layer.bottom for layer in layers[index + 2 :])
 
 
+def _reads_rectified(layers: Sequence[Message], index: int) -> bool:
+    """Whether a plain ReLU wrote this layer's input, so that a second one would change nothing."""
+    writers = [layer for layer in layers[:index] if layers[index].bottom[0] in layer.top]
+    return bool(writers) and writers[-1].type == "ReLU" and not writers[-1].relu_param.negative_slope
+
+
 def _widened(blobs: Sequence[Tensor]) -> list[Tensor]:
     return [blob.float() if blob.dtype == torch.bfloat16 else blob for blob in blobs]
 
@@ -119,6 +125,9 @@ class TorchNet:
                 return fused
             if index and layers[index - 1].type in _OVERWRITABLE and _only_feeds(layers, index - 1, "ReLU"):
                 return torch.relu_, 1
+        may_fuse = layer.type == "Pooling" and self.context.tuning == "cpu" and _reads_rectified(layers, index)
+        if may_fuse and (kernel := relu_to_pool_on_cpu(None, layer, inputs[0])):
+            return kernel, 1
         return LAYERS[layer.type](self.context, layer, *inputs), 1
 
     def _python_layer(self, layer: Message, inputs: list[Tensor]) -> Operation:

@@ -53,7 +53,7 @@ def pooling(context: Context, layer: Message, x: Tensor) -> Operation:
     pool: Operation = F.max_pool2d if fields.pool == MAX else F.avg_pool2d
     if pool(x, *geometry, ceil_mode=True).shape[2:] != _pooled_size(fields, x):
         raise UserError(f"layer {layer.name}: the PyTorch engine cannot pool with a kernel smaller than its stride")
-    if context.tuning == "cpu":  # where pooling in bf16 is four times slower
+    if context.tuning == "cpu" and fields.pool == MAX:  # which in bf16 is four times slower there
         return lambda x: pool(x.float(), *geometry, ceil_mode=True)
     return lambda x: pool(x, *geometry, ceil_mode=True)
 

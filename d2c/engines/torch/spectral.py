@@ -60,7 +60,7 @@ class SpectralConvolution:
     def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         (count, _, height, width), (outputs, inputs, kernel, _) = x.shape, weight.shape
         rows, products = count * height, len(self.of_rows)
-        spectra = _transform_rows(self.of_rows, x.permute(0, 2, 3, 1).reshape(rows, width, -1))
+        spectra = _transform_rows(self.of_rows, x.to(weight.dtype).permute(0, 2, 3, 1).reshape(rows, width, -1))
         taps = self.of_taps @ weight.permute(3, 0, 2, 1).reshape(kernel, -1)
         # Each product is a convolution of its own down the columns, and so a group of one large convolution.
         summed = F.conv2d(
