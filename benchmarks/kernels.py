@@ -17,7 +17,9 @@ from d2c.nets.builder import Net
 CASES: dict[str, tuple[tuple[int, ...], Callable[[Net], str]]] = {
     "ReLU, LRN and pool1": ((64, 96, 55, 55), lambda net: net.max_pool("y", net.lrn("norm", net.relu("data")))),
     "ReLU and pool5": ((64, 256, 13, 13), lambda net: net.max_pool("y", net.relu("data"))),
-    "conv2 by spectra": ((64, 96, 27, 27), lambda net: net.conv("y", "data", 256, 5, group=2)),
+    "conv1": ((64, 3, 227, 227), lambda net: net.conv("y", "data", 96, 11, 4, pad=0)),
+    "conv3": ((64, 256, 13, 13), lambda net: net.conv("y", "data", 384, 3)),
+    "conv2": ((64, 96, 27, 27), lambda net: net.conv("y", "data", 256, 5, group=2)),
     "conv3 on a 3x3 map as one product": ((16, 256, 3, 3), lambda net: net.conv("y", "data", 384, 3)),
     "fc6": ((64, 256, 6, 6), lambda net: net.fc("y", "data", 4096)),
 }
@@ -25,7 +27,8 @@ CASES: dict[str, tuple[tuple[int, ...], Callable[[Net], str]]] = {
 
 def forward_backward(net: TorchNet, x: Tensor) -> None:
     y = net.forward({"data": x}, ["y"])["y"]
-    torch.autograd.grad(y, [x, *(parameter.tensor for parameter in net.context.parameters.in_order)], y.detach())
+    tensors = [x, *(parameter.tensor for parameter in net.context.parameters.in_order)]
+    torch.autograd.grad(y, [tensor for tensor in tensors if tensor.requires_grad], y.detach())
 
 
 def main() -> None:
@@ -34,7 +37,8 @@ def main() -> None:
     for dtype in (torch.float32, torch.bfloat16):
         for name, (shape, add_layers) in CASES.items():
             add_layers(layers := Net(name, shape[2], msra=True, dropout=0))
-            x = torch.randn(shape).to(dtype, memory_format=torch.channels_last).requires_grad_()
+            x = torch.randn(shape).to(dtype, memory_format=torch.channels_last)
+            x.requires_grad_(shape[1] > 3)  # images need no gradient
             sides = {}
             for tuning in tunings:
                 context = Context(Parameters({}, torch.device("cpu")), True, tuning, dtype)

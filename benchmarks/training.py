@@ -16,7 +16,7 @@ from d2c.gpu_check.speed import engine_speed, peer_speed
 from d2c.nets.trunks import TRUNKS
 
 PEER = "script"
-_HEADS = {"alexnet": "d2c", "resnet18": "best", "resnet50": "best"}  # the others are Ito's
+_HEADS = {"alexnet": "d2c", "clip_resnet50": "best", "resnet18": "best", "resnet50": "best"}  # the others are Ito's
 
 
 def measure(side: str, net: str, trunk: str, options: argparse.Namespace) -> tuple[float, float]:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import python_layers
 
+__version__ = "0.1.0"
+
 python_layers.IN_CAFFE = False
 
 if TYPE_CHECKING:

@@ -35,6 +35,7 @@ def build_dataset(
     profile: str = "paper",
     kind: str | None = None,
     crop: str | None = None,
+    size: int | None = None,
     aligned: bool = False,
     protocol: str | None = None,
     lists: Sequence[Place] = (),
@@ -47,6 +48,7 @@ def build_dataset(
     female: str | None = None,
     sheet: str | None = None,
     trust: str | None = None,
+    model_labelled: bool = False,
     replace: bool = False,
 ) -> BuiltDataset:
     """As `d2c make-lmdb`. `lists` are the training and test lists, or MORPH II's three; `columns` are by role."""
@@ -54,6 +56,7 @@ def build_dataset(
         kind=kind,
         profile=profile,
         crop=crop,
+        size=size,
         protocol=protocol,
         lists=[Path(path) for path in lists],
         allow_missing=allow_missing,
@@ -61,6 +64,7 @@ def build_dataset(
         landmarks=_path(landmarks),
         table=TableOptions(dict(columns or {}), _path(images), male, female, sheet, trust),
         seed=seed,
+        model_labelled=model_labelled,
         replace=replace,
     )
     return build.build_dataset(Path(source), Path(out), settings)

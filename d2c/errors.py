@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 _EXTRAS = {
     "torch": ("torch", "numba", "onnx"),
-    "pretrained": ("huggingface_hub", "safetensors"),
+    "pretrained": ("huggingface_hub", "safetensors", "onnx"),
     "slurm": ("submitit",),
     "tensorboard": ("tensorboardX",),
 }

@@ -41,7 +41,7 @@ def trainings_of(metadata: Metadata) -> List[Metadata]:
         own = {name: dataset[name] for name in ("name", "kind", "fingerprint")}
         own.update(data=metadata["data"], landmark_points=dataset["framing"]["landmark_points"])
         own.update(split=split["name"], trained=split["counts"]["train"], hashed=split.get("hashed"))
-        trainings.append(dict(own, seen=metadata.get("seen")))
+        trainings.append(dict(own, seen=metadata.get("seen"), model_labelled=dataset.get("model_labelled", False)))
     return trainings
 
 

@@ -50,7 +50,7 @@ def test_every_head_matches(caffe, small, tmp_path, net):
 @pytest.mark.parametrize("trunk", [name for name in TRUNKS if name != "alexnet"])
 def test_every_other_trunk_matches(caffe, small, tmp_path, trunk):
     # A deep net amplifies the rounding of one step in the next, unless the steps are small.
-    lr = 1e-6 if trunk.startswith("resnet") else 1e-4
+    lr = 1e-6 if "resnet" in trunk else 1e-4
     assert_engines_agree(tmp_path, small, "d2c_gender", trunk, batch=8, base_lr=lr, max_iter=3)
 
 

@@ -119,7 +119,9 @@ def test_the_batch_transform_equals_the_shared_one(stored, standardise, jitter, 
     random = np.random.default_rng(seed)
     faces, keys = random.integers(0, 256, (5, 3, stored, stored), np.uint8), random.integers(5, size=3)
     spec = InputSpec(24, 17, standardise, (100, 110, 120), (50, 60, 70))
-    views = Augmentation(jitter, zoom, erase).draw(np.random.RandomState(seed), spec, 3)
+    views = Augmentation(jitter, zoom, erase, blur=erase, fade=erase, grain=erase).draw(
+        np.random.RandomState(seed), spec, 3
+    )
     expected = np.empty((3, 3, 17, 17), np.float32)
     fill_batch(expected, faces[keys], spec, views)
     actual = view_faces(torch.from_numpy(faces), keys, spec, views, torch.float32)

@@ -171,6 +171,32 @@ def test_other_heads_and_trunks_export(small, tmp_path, net):
     assert (ours["age"], ours["gender"]) == (theirs["age"], theirs["gender"]) != (None, None)
 
 
+def test_a_compact_export_becomes_a_caffemodel_again(trained, exported, small, tmp_path, monkeypatch):
+    compact, caffemodel = tmp_path / "compact.onnx", tmp_path / "again.caffemodel"
+    d2c("export --compact", trained, "--out", compact)
+    monkeypatch.setattr("d2c.runs.compact.cache_folder", lambda: tmp_path)
+    d2c("export", compact, "--out", caffemodel)
+    photos = sorted((small.parent / "synthetic_faces").glob("*.jpg"))[:20]
+    exact, rounded, in_caffe = (
+        np.array([[face["age"], face["age_high"]] for face in d2c_json("predict --aligned", model, *photos)])
+        for model in (exported, compact, caffemodel)
+    )
+    assert in_caffe == pytest.approx(rounded, abs=0.01) and 0 < np.abs(rounded - exact).max() < 1
+    assert str(small).encode() not in caffemodel.read_bytes()
+    assert "without --compact" in refusal("export", exported, "--out", tmp_path / "other.caffemodel")
+    assert "not an export of this model" in refusal("export", trained, "--out", caffemodel)
+
+
+def test_labels_and_estimates_beyond_the_trained_ages_are_pointed_out(trained, small, tmp_path):
+    youngest, oldest = Dataset(small).youngest, Dataset(small).oldest
+    ages = [30, 40, 50, 60, oldest + 1, oldest + 9]
+    faces = write_faces(tmp_path / "faces", [f"{age}/a.jpg" for age in ages], ages)
+    d2c("make-lmdb --aligned --profile small", faces, "--out", tmp_path / "data")
+    printed = d2c("evaluate --split all", trained, "--data", tmp_path / "data")
+    assert f"2 labels lie outside the model's ages, {youngest}-{oldest}" in printed
+    assert f"calibrated on {len(Dataset(small).split().validation)} faces" in printed
+
+
 def test_damaged_models_are_named(trained, tmp_path):
     for name in ("cut.caffemodel", "cut.onnx"):
         (tmp_path / name).write_bytes(find_weights(trained).read_bytes()[:99_999])
@@ -187,3 +213,15 @@ def test_the_interval_covers_nine_in_ten_at_every_age():
     for band in (predicted[4000:] < 35, predicted[4000:] > 50):
         assert 0.87 < covered[band].mean() < 0.93
     assert calibrate(predicted[:8], ages[:8]) is None
+
+
+def test_an_interval_for_several_sources_covers_the_hardest():
+    random = np.random.default_rng(0)
+    predicted, is_hard = random.uniform(15, 70, 24_000), random.random(24_000) < 0.2
+    ages = predicted + random.normal(0, np.where(is_hard, 6, 2))
+    coverage = {}
+    for sources in (None, is_hard[:4000].tolist()):
+        interval = calibrate(predicted[:4000], ages[:4000], sources)
+        low, high = interval.bounds(predicted[4000:])
+        coverage[bool(sources)] = ((low <= ages[4000:]) & (ages[4000:] <= high))[is_hard[4000:]].mean()
+    assert coverage[False] < 0.7 and 0.87 < coverage[True] < 0.93 and interval.faces == 4000

@@ -31,13 +31,14 @@ def test_the_committed_solver_has_the_papers_recipe():
 @pytest.mark.parametrize(
     ("net", "trunk", "given", "lr"),
     [
+        ("best", "clip_resnet50", {}, 0.0002),
         ("best", "resnet18", {}, 0.004),
         ("best", "resnet18", {"lr": 0.02}, 0.02),
         ("best", "vgg16", {}, 0.001),
         ("d2c", "resnet18", {}, 0.001),
     ],
 )
-def test_only_best_on_a_pretrained_trunk_takes_the_higher_lr(net, trunk, given, lr):
+def test_only_best_on_a_pretrained_trunk_takes_that_trunks_lr(net, trunk, given, lr):
     assert resolve_with_facts({"net": net, "trunk": trunk, **given}, DataFacts("", 21, 60, 640, 64)).solver.lr == lr
 
 

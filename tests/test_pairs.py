@@ -119,6 +119,23 @@ def test_erasing_sets_one_rectangle_of_the_normalised_input_to_zero():
         assert np.array_equal(image, expected) and 16 <= len(rows) <= 100
 
 
+def test_blur_fade_and_grain_change_their_share_of_faces_as_they_should():
+    spec = InputSpec(24, 24, mean=(0, 0, 0))
+    face = np.random.default_rng(0).integers(0, 256, (3, 24, 24), np.uint8)
+    face = np.minimum(face, face[..., ::-1])  # the same when flipped
+    changed = {}
+    for effect in ("blur", "fade", "grain"):
+        out = np.empty((1000, 3, 24, 24), np.float32)
+        fill_batch(out, [face] * 1000, spec, Augmentation(**{effect: 0.4}).draw(np.random.RandomState(0), spec, 1000))
+        changed[effect] = out[np.abs(out - face).max(axis=(1, 2, 3)) > 0.01]
+        assert 340 < len(changed[effect]) < 450
+    assert (np.abs(np.diff(changed["blur"])).mean(axis=(1, 2, 3)) < np.abs(np.diff(face.astype(float))).mean()).all()
+    assert changed["blur"].mean() == pytest.approx(face.mean(), abs=1)
+    assert all(np.corrcoef(faded[0].ravel(), face[0].ravel())[0, 1] > 0.9999 for faded in changed["fade"])
+    noise = changed["grain"] - face
+    assert np.abs(noise - noise[:, :1]).max() < 1e-3 and abs(noise.mean()) < 0.1  # grey, and no brighter
+
+
 def test_make_pairs_writes_readable_lists_that_runs_follow(small, tmp_path):
     data = shutil.copytree(small, tmp_path / "data")
     d2c("make-pairs", data, "--gaps 9 0")

@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 import pytest
-from support import ROOT, d2c, d2c_json, finish, refusal, start, steps_taken, wait_for
+from support import ROOT, d2c, d2c_json, finish, refusal, start, steps_taken, wait_for, write_faces
 
 from d2c.caffe.prototxt import read_solver
 from d2c.caffe.weights import read_weights
@@ -141,15 +141,29 @@ def test_ito_keeps_the_weights_of_least_validation_loss(small, tmp_path):
     assert len(list(tmp_path.glob("snapshots/*.caffemodel"))) == len({best, 43})
 
 
-def test_weights_load_by_layer_without_the_old_runs_state(trained, small, tmp_path, capsys):
+def test_weights_load_by_layer_without_the_old_runs_state(trained, small, tmp_path):
     d2c(QUICK, small, "--lr 1e-12 --weights", find_weights(trained), "--out", tmp_path / "same")
     old, new = read_weights(find_weights(trained)), read_weights(find_weights(tmp_path / "same"))
     np.testing.assert_allclose(new["conv1"][0], old["conv1"][0], atol=1e-6)
     assert new["pairs"][0] == 6 and new["rank_loss"][0][0] <= 6
-    capsys.readouterr()
-    other = build_synthetic(tmp_path, 12)  # another age range
-    d2c(QUICK, other, "--weights", find_weights(trained), "--out", tmp_path / "other")
-    assert "Left fresh: chl, age_output\n" in capsys.readouterr().err
+
+
+def test_the_age_head_is_kept_for_other_ages(trained, small, tmp_path, capsys):
+    youngest, oldest = Dataset(small).youngest, Dataset(small).oldest
+    faces = write_faces(tmp_path / "faces", [f"{age}/a.jpg" for age in range(30, 50)], list(range(30, 50)))
+    d2c("make-lmdb --aligned --profile small", faces, "--out", tmp_path / "data")
+    old = read_weights(find_weights(trained))
+    for name, ages, rows in (
+        ("narrower", "[30,49]", np.arange(30, 50) - youngest),
+        ("wider", f"[30,{oldest + 2}]", [*range(30 - youngest, oldest - youngest + 1), -1, -1]),
+    ):
+        d2c(
+            f"make-prototxt --set ages={ages} --data", tmp_path / "data", "--weights", trained, "--out", tmp_path / name
+        )
+        assert "Left fresh: none\n" in capsys.readouterr().err
+        new = read_weights(tmp_path / name / "start.caffemodel")
+        assert np.array_equal(new["chl"][0], old["chl"][0][rows]) and np.array_equal(new["chl"][1], old["chl"][1][rows])
+        assert np.array_equal(new["age_output"][0], old["age_output"][0][:, rows])
 
 
 def test_edited_prototxts_run_and_an_abort_is_one_line(small, tmp_path):

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from d2c import __version__
 from d2c.errors import reporting_errors
 
 COMMANDS = (
@@ -15,6 +16,7 @@ COMMANDS = (
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="d2c", description="Age estimation after D2C and Ito et al., on Caffe.")
+    parser.add_argument("--version", action="version", version=f"d2c {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in COMMANDS:
         module = import_module(f"d2c.cli.{name.replace('-', '_')}")

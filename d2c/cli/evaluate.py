@@ -4,12 +4,12 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from d2c.cli.options import add_engine, announce
+from d2c.cli.options import add_engine, add_model, announce
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("run", type=Path, metavar="RUN", help="a run, the folder that `caffe train` wrote to, or a caffemodel")
+    add_model(parser)
     add("--data", type=Path, metavar="DIR", help="default: the dataset that it was trained on")
     add(
         "--split",

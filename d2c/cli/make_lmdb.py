@@ -8,8 +8,8 @@ from d2c.errors import UserError
 
 _ROLES = ("path", "age", "gender", "subject", "race", "split")
 _PASSED_ON = (
-    *("profile", "crop", "protocol", "allow_missing", "aligned", "landmarks", "seed", "replace"),
-    *("images", "male", "female", "sheet", "trust"),
+    *("profile", "crop", "size", "protocol", "allow_missing", "aligned", "landmarks", "seed", "replace"),
+    *("images", "male", "female", "sheet", "trust", "model_labelled"),
 )
 
 
@@ -26,6 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--profile", choices=PROFILES, default="paper")
     add("--crop", choices=("aligned", "box"), help="default: box for IMDB-WIKI, else aligned")
+    add("--size", type=at_least(int, 32), metavar="PIXELS", help="of the stored faces; default: the profile's")
     add("--aligned", action="store_true", help="the images are faces already cut out: skip detection")
     add("--protocol", metavar="NAME", help="holdout, 4fold (any count), lopo, morph, imdb-wiki or given")
     add("--train-list", type=Path, metavar="FILE")
@@ -43,6 +44,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="N",
         help="for the splits and pairs that are drawn",
     )
+    add("--model-labelled", action="store_true", help="some ages are a model's estimates; model cards will say so")
     add_landmarks(parser)
     table = parser.add_argument_group("label tables")
     table.add_argument("--images", type=Path, metavar="DIR", help="default: the table's folder")

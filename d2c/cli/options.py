@@ -49,6 +49,12 @@ def announce(engine: "Engine | Predictor") -> None:
     print(f"Using {engine.version()}", file=sys.stderr, flush=True)
 
 
+def add_model(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "run", type=Path, metavar="RUN", help="a run, the folder that `caffe train` wrote to, a caffemodel, or `ready`"
+    )
+
+
 def add_bf16(parser: ArgumentParser) -> None:
     parser.add_argument("--bf16", action="store_true", help="train in mixed precision, on --engine torch")
 
@@ -79,16 +85,16 @@ def add_net(parser: ArgumentParser) -> None:
     )
     add(
         "--trunk",
-        help="alexnet, alexnet64, vgg16, resnet152, wrn16_8, resnet18, resnet50, or your own FILE.py; "
+        help="alexnet, alexnet64, vgg16, resnet152, wrn16_8, clip_resnet50, resnet18, resnet50, or your own FILE.py; "
         "default: the net's own",
     )
     add("--data", type=Path, metavar="DIR", help="default: data/default")
     add("--split", metavar="NAME", help="default: the dataset's first; NAME-T4 drops every fourth training age")
     add("--whole", action="store_true", default=None, help="train on the validation faces too")
     add("--pairs", type=Path, metavar="DIR", help="use these pair lists exactly as they are")
-    add("--weights", type=Path, metavar="RUN", help="start from a run, a caffemodel or a timm ResNet's .safetensors")
+    add("--weights", type=Path, metavar="RUN", help="start from `ready`, a run, a caffemodel or a .safetensors file")
     add("--alpha", type=at_least(float, 0), help="weight of the cumulative loss (1)")
-    add("--beta", type=at_least(float, 0), help="weight of the rank loss (0.5)")
+    add("--beta", type=at_least(float, 0), help="weight of the rank loss (0.5; in best, 0)")
     add("--balance", type=at_least(float, 0), help="weight of the gender loss beside the age loss (1)")
     add("--lr", "--rate", type=at_least(float, 1e-12), help="the starting learning rate")
     add("--seed", type=at_least(int, 0), metavar="N", help="default: 0")

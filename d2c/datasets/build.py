@@ -40,6 +40,7 @@ class BuildSettings:
     kind: str | None = None
     profile: str = "paper"
     crop: str | None = None
+    size: int | None = None  # of the stored faces, instead of the profile's
     protocol: str | None = None
     lists: Sequence[Path] = ()  # training and test, or MORPH II's S1, S2 and S3
     allow_missing: bool = False
@@ -48,6 +49,7 @@ class BuildSettings:
     table: TableOptions = field(default_factory=TableOptions)
     seed: int = 0
     synthetic: bool = False
+    model_labelled: bool = False  # some training ages are a model's estimates
     replace: bool = False  # delete another dataset in the way, instead of moving it aside
 
 
@@ -94,7 +96,7 @@ def _refuse_mostly_unusable(source: Source, usable: int, failed: Skipped, allowe
 
 def _choose_cutter(source: Source, settings: BuildSettings) -> Cutter:
     crop = settings.crop or ("box" if source.kind == "imdb-wiki" else "aligned")
-    size, aligned = SIZES[settings.profile, crop], source.aligned or settings.aligned
+    size, aligned = settings.size or SIZES[settings.profile, crop], source.aligned or settings.aligned
     landmarks = None
     if aligned:
         framing = Framing("aligned", size, source.template)
@@ -221,6 +223,7 @@ def build_dataset(path: Path, out: Path, settings: BuildSettings) -> BuiltDatase
             "default_split": splits[0].name,
             "splits": [split.name for split in splits],
             "cleaning": source.cleaning,
+            "model_labelled": settings.model_labelled,
             "hashed": "photos",
             "label_checksum": label_checksum(ages, [face.gender for face in faces]),
             "fingerprint": _fingerprint(faces, splits),

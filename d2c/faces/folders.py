@@ -25,13 +25,13 @@ class Listing:
     repeated: list[str] = field(default_factory=list)  # links to folders that are read by another path
 
 
-def _is_image(entry: os.DirEntry[str]) -> bool:
+def is_image(entry: os.DirEntry[str] | Path) -> bool:
     if entry.name.lower().endswith(IMAGE_SUFFIXES):
         return True
     if not entry.is_file():
         return False
     try:
-        with Image.open(entry.path, formats=FORMATS):
+        with Image.open(os.fspath(entry), formats=FORMATS):
             return True
     except Exception:  # each decoder has errors of its own
         return False
@@ -61,7 +61,7 @@ def list_images(folder: Path, recursive: bool = True) -> Listing:
                 continue
             try:
                 if not entry.is_dir():
-                    if _is_image(entry):
+                    if is_image(entry):
                         listing.images.append(prefix + entry.name)
                 elif recursive:
                     (links if entry.is_symlink() else folders).append(f"{prefix}{entry.name}/")

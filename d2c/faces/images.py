@@ -93,6 +93,13 @@ def _decode_jpeg(content: bytes, divisor: int) -> Array:
     return pixels
 
 
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise UnusableImageError(_TOO_LARGE)
+    if min(width, height) < MIN_SIDE:
+        raise UnusableImageError(f"smaller than {MIN_SIDE} pixels")
+
+
 class ImageFile:
     """A file whose header has been read, so that a huge image is refused before it is decoded."""
 
@@ -100,10 +107,7 @@ class ImageFile:
         self.content = _read_file(path)
         with _decoding():
             self._image = Image.open(io.BytesIO(self.content), formats=FORMATS)
-        if self._image.width * self._image.height > MAX_PIXELS:
-            raise UnusableImageError(_TOO_LARGE)
-        if min(self._image.size) < MIN_SIDE:
-            raise UnusableImageError(f"smaller than {MIN_SIDE} pixels")
+        _check_size(*self._image.size)
         # OpenCV 4 would pass a file that was cut off, so any without the closing mark goes to Pillow.
         self._is_plain_jpeg = self._image.format in ("JPEG", "MPO") and self.content.endswith(_END_OF_JPEG)
         self._decoded: dict[int, Array] = {}
@@ -127,6 +131,22 @@ class ImageFile:
                 with _decoding():
                     self._decoded[divisor] = _to_bgr(ImageOps.exif_transpose(self._image))
         return self._decoded[divisor]
+
+
+def pixels_of(image: Array | Image.Image, bgr: bool = False) -> Array:
+    """An image in memory, as `read_image` would give its file. `bgr` is the order of an array's channels."""
+    if isinstance(image, Image.Image):
+        with _decoding():
+            pixels = _to_bgr(ImageOps.exif_transpose(image))
+    elif image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise UnusableImageError(
+            f"an array must be uint8, with its 1, 3 or 4 channels last, not {image.dtype} {image.shape}"
+        )
+    else:
+        channels = [0, 0, 0] if image.shape[2:] in ((), (1,)) else [0, 1, 2] if bgr else [2, 1, 0]
+        pixels = np.atleast_3d(image).take(channels, axis=2)
+    _check_size(pixels.shape[1], pixels.shape[0])
+    return pixels
 
 
 def read_image(path: Path | str) -> Array:

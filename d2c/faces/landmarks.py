@@ -3,9 +3,7 @@
 import bz2
 import hashlib
 import os
-import urllib.request
 from functools import cache
-from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
@@ -29,23 +27,27 @@ _POINTS = {5: ([2, 3], [0, 1], [4]), 68: ([36, 39], [42, 45], [33])}
 
 
 def _download(target: Path) -> None:
-    with urllib.request.urlopen(URL, timeout=20) as response:
-        model = bz2.decompress(response.read())
-    if hashlib.sha256(model).hexdigest() != _SHA256:
-        raise ValueError("its checksum is wrong")
-    write_file(target, model)
+    # Slow to import, and needed only once.
+    from http.client import HTTPException
+    from urllib.request import urlopen
+
+    try:
+        with urlopen(URL, timeout=20) as response:
+            model = bz2.decompress(response.read())
+        if hashlib.sha256(model).hexdigest() != _SHA256:
+            raise ValueError("its checksum is wrong")
+        write_file(target, model)
+    except (OSError, ValueError, HTTPException) as error:
+        raise UserError(
+            f"could not download {URL} ({error}). Unpack it elsewhere and name it with --landmarks FILE or "
+            f"D2C_LANDMARKS. Or name {_DEBIAN_MODEL}."
+        ) from error
 
 
 def _standard_model() -> Path:
     cached = cache_folder() / _NAME
     if not cached.exists():
-        try:
-            _download(cached)
-        except (OSError, ValueError, HTTPException) as error:
-            raise UserError(
-                f"could not download {URL} ({error}). Unpack it elsewhere and name it with --landmarks FILE or "
-                f"D2C_LANDMARKS. Or name {_DEBIAN_MODEL}."
-            ) from error
+        _download(cached)
     return cached
 
 

@@ -7,12 +7,12 @@ import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from d2c import __version__
 from d2c.devices import CPU
 from d2c.engines import Engine, open_engine
 from d2c.errors import UserError
@@ -44,7 +44,7 @@ def write_report(checks: Checks, unavailable: Sequence[str], out: Path) -> list[
     """The file is written after each check, so that a crash leaves the findings so far."""
     started, findings = time.monotonic(), []
     report: dict[str, Any] = {
-        "d2c": version("d2c"),
+        "d2c": __version__,
         "system": f"{platform.platform()}, Python {platform.python_version()}, {core_count()} cores",
         "cuda": torch.version.cuda,
         "cudnn": torch.backends.cudnn.version(),

@@ -19,10 +19,11 @@ def gaussian(std: float) -> dict[str, Any]:
 class Net:
     """Each method adds layers and returns the name of the blob that they produce."""
 
-    def __init__(self, name: str, input_side: int, msra: bool, dropout: float) -> None:
+    def __init__(self, name: str, input_side: int, msra: bool, dropout: float, pretrained: bool = False) -> None:
         self.proto = NetParameter(name=name)
         self.msra = msra  # replaces the Gaussian fillers that layers ask for
         self.dropout = dropout
+        self.pretrained = pretrained  # it starts from trained weights
         self.sides = {"data": input_side}
         self.lr_mult = 1.0  # multiplies the lr of the layers added from now on
         self._phase: int | None = None
@@ -32,6 +33,13 @@ class Net:
         self._phase = phase
         yield
         self._phase = None
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """The layers added within keep their starting weights, and BatchNorm its stored statistics."""
+        before, self.lr_mult = self.lr_mult, 0
+        yield
+        self.lr_mult = before
 
     def add(self, kind: str, name: str, bottoms: Sequence[str], tops: Sequence[str] = (), **fields: Any) -> str:
         """Any Caffe layer; `fields` are those of LayerParameter, with dicts for messages."""
@@ -139,12 +147,19 @@ class Net:
         self.sides[name] = math.ceil((self.sides[x] + 2 * pad - kernel) / 2) + 1
         return name
 
+    def halve(self, name: str, x: str) -> str:
+        """The mean of each 2x2 square."""
+        self.add("Pooling", name, [x], pooling_param={"pool": AVE, "kernel_size": 2, "stride": 2})
+        self.sides[name] = math.ceil(self.sides[x] / 2)
+        return name
+
     def global_pool(self, name: str, x: str) -> str:
         return self.add("Pooling", name, [x], pooling_param={"pool": AVE, "global_pooling": True})
 
     def batch_norm(self, name: str, x: str, gain: float = 1) -> str:
         # Caffe's default of 0.999 lags the weights by a thousand steps, which spoils short runs.
-        self.add("BatchNorm", name, [x], batch_norm_param={"moving_average_fraction": 0.95})
+        statistics = {"moving_average_fraction": 0.95} | ({} if self.lr_mult else {"use_global_stats": True})
+        self.add("BatchNorm", name, [x], batch_norm_param=statistics)
         undecayed = [{"lr_mult": self.lr_mult, "decay_mult": 0}] * 2
         fields = {"bias_term": True} | ({} if gain == 1 else {"filler": {"value": gain}})
         return self.add("Scale", f"{name}_scale", [name], [name], param=undecayed, scale_param=fields)

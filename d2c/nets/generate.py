@@ -37,7 +37,7 @@ def _add_data_layers(net: Net, spec: RunSpec, lists: str | None) -> None:
         "augment": spec.augmentation is not None,
     }
     if spec.augmentation is not None:
-        training |= spec.augmentation._asdict()
+        training |= {name: value for name, value in spec.augmentation._asdict().items() if value}
     tops = ["data", "true_age", "true_gender"]
     with net.only_in(TRAIN):
         net.python("python_layers.pair_data.PairData", "pairs", [], shared | training, tops=tops, param=[FROZEN] * 2)
@@ -63,7 +63,8 @@ def _add_seen_faces(net: Net) -> None:
 def training_net(spec: RunSpec, lists: str | None = None) -> Message:
     """`lists` is the folder of the split's lists; without it, the data layer reads the dataset's own."""
     head, trunk = find_head(spec.net), find_trunk(spec.trunk, spec.profile)
-    net = Net(f"{Path(spec.net).stem} on {Path(spec.trunk).stem}", spec.input.crop, trunk.msra, spec.dropout)
+    name = f"{Path(spec.net).stem} on {Path(spec.trunk).stem}"
+    net = Net(name, spec.input.crop, trunk.msra, spec.dropout, pretrained=bool(spec.pretrained or spec.weights))
     _add_data_layers(net, spec, lists)
     task = Task(*spec.ages, {**LOSS_WEIGHTS, **spec.loss}, spec.schedule.plateau_rule, spec.facts.has_gender)
     try:

@@ -12,10 +12,12 @@ from d2c.errors import UserError, look_up
 from d2c.nets.builder import FROZEN, Net
 from d2c.nets.trunks import Features
 from d2c.nets.user_files import is_user_file, load_definition
+from d2c.spec.recipes import LOSS_WEIGHTS
 from python_layers.common import UNKNOWN_GENDER
 from python_layers.stopping import Patience
 
 _TYPICAL_AGE = 35
+_SHARPNESS = 4
 
 
 @dataclass(frozen=True)
@@ -161,23 +163,21 @@ def d2c_gender(net: Net, features: Features, task: Task) -> None:
 
 
 def best(net: Net, features: Features, task: Task) -> None:
-    """D2C's heads for fine-tuning. The cumulative layer is logistic, so its sum is the age from the first step."""
+    """D2C's cumulative layer for fine-tuning. It is logistic: output k is the chance of the k-th age or more."""
     net.lr_mult = 3  # fresh layers learn faster than the pretrained trunk
     logits = net.output("chl", features.last, task.age_count)
-    net.add(
-        "SigmoidCrossEntropyLoss",
-        "chl_loss",
-        [logits, _cumulative_signal(net, _label(net, task), task)],
-        loss_weight=[task.alpha],
-    )
+    signal = _cumulative_signal(net, _label(net, task), task)
+    net.add("SigmoidCrossEntropyLoss", "age_loss", [logits, signal], loss_weight=[task.alpha])
     if task.beta:
         rank_branch(net, features, task)
     if task.has_gender:
         gender_cls(net, features, task, 3 * task.balance)
     net.lr_mult = 1
-    total = net.fc("age_output", net.add("Sigmoid", "older_than", [logits]), 1, weight_filler={"value": 1})
-    net.shift("age", total, task.youngest - 1)
-    net.l1_loss("age_loss", total, "label")
+    # The median errs least in absolute terms. It is the count of the chances above a half, here with a soft step.
+    sharpened = net.add("Power", "sharpened", [logits], power_param={"scale": _SHARPNESS})
+    with net.frozen():
+        count = net.fc("median", net.add("Sigmoid", "older_than", [sharpened]), 1, weight_filler={"value": 1})
+    net.shift("age", count, task.youngest - 1)
 
 
 @dataclass(frozen=True)
@@ -208,7 +208,7 @@ HEADS = {
     "gender_cls": Head(gender_cls, "ito", "wrn16_8", gender="only"),
     "gender_reg": Head(gender_reg, "ito", "wrn16_8", gender="only"),
     "dmtl": Head(dmtl, "ito", "wrn16_8", settings=("balance",), gender="beside"),
-    "best": Head(best, "best", "resnet18", settings=("alpha", "beta", "balance")),
+    "best": Head(best, "best", "clip_resnet50", settings={**LOSS_WEIGHTS, "beta": 0}),
 }
 
 

@@ -1,4 +1,4 @@
-"""ImageNet weights from timm's ResNets, as blobs for our trunks of the same layer names."""
+"""Pretrained weights from timm's ResNets and CLIP's, as blobs for our trunks of the same layer names."""
 
 from pathlib import Path
 
@@ -9,16 +9,21 @@ from d2c.caffe.weights import Weights
 from d2c.errors import UserError, require_extra
 
 
+def is_clip(model: str) -> bool:
+    return "_clip" in model
+
+
 def download(model: str) -> Path:
     require_extra("pretrained", "a pretrained trunk")
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
+    file = "open_clip_model.safetensors" if is_clip(model) else "model.safetensors"
     try:
-        cached = try_to_load_from_cache(model, "model.safetensors")
-        return Path(cached if isinstance(cached, str) else hf_hub_download(model, "model.safetensors"))
+        cached = try_to_load_from_cache(model, file)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(model, file))
     except Exception as error:  # the hub's client raises its transport's own types
         raise UserError(
-            f"could not download {model} from huggingface.co ({error}). Fetch its model.safetensors "
+            f"could not download {model} from huggingface.co ({error}). Fetch its {file} "
             "elsewhere and name it with --weights."
         ) from error
 
@@ -29,7 +34,7 @@ def convert(path: Path, net: Message) -> Weights:
     from safetensors.numpy import load_file
 
     try:
-        tensors = load_file(path)
+        tensors = {name.removeprefix("visual."): tensor for name, tensor in load_file(path).items()}
     except SafetensorError as error:
         raise UserError(f"{path} is not a whole safetensors file ({error})") from error
     weights: Weights = {}

@@ -1,6 +1,7 @@
 """Trunks turn `data` into features. A new one is a function and an entry in TRUNKS."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -60,12 +61,15 @@ def vgg16(net: Net, width: int, hidden: int) -> Features:
     return Features(net.hidden("fc7", net.hidden("fc6", x, hidden), hidden), tap, hidden)
 
 
+def _conv_norm(
+    net: Net, conv: str, norm: str, x: str, width: int, kernel: int, stride: int = 1, gain: float = 1
+) -> str:
+    return net.batch_norm(norm, net.conv(conv, x, width, kernel, stride, bias=None), gain)
+
+
 def resnet(net: Net, blocks: tuple[int, ...], width: int, hidden: int, bottleneck: bool, timm: bool) -> Features:
     """He et al.'s layout, or timm's, which pads the pool and strides in the 3x3. Layers have timm's names."""
-
-    def conv_norm(conv: str, norm: str, x: str, width: int, kernel: int, stride: int, gain: float = 1) -> str:
-        return net.batch_norm(norm, net.conv(conv, x, width, kernel, stride, bias=None), gain)
-
+    conv_norm = partial(_conv_norm, net)
     x = tap = net.max_pool("pool1", net.relu(conv_norm("conv1", "bn1", "data", width, 7, 2)), pad=int(timm))
     for stage, count in enumerate(blocks):
         tap, inner = x, width * 2**stage
@@ -87,6 +91,35 @@ def resnet(net: Net, blocks: tuple[int, ...], width: int, hidden: int, bottlenec
                 x = conv_norm(f"{name}.downsample.0", f"{name}.downsample.1", x, plan[-1][0], 1, stride)
             x = net.relu(net.add("Eltwise", name, [x, y]))
     return Features(net.global_pool("features", x), tap, hidden)
+
+
+def clip_resnet50(net: Net) -> Features:
+    """CLIP's ResNet (Radford et al.) without its attention pool. It averages where others stride."""
+
+    conv_norm = partial(_conv_norm, net)
+
+    def stage(number: int, x: str, blocks: int) -> str:
+        inner = 32 * 2**number
+        for block in range(blocks):
+            name = f"layer{number}.{block}"
+            y = net.relu(conv_norm(f"{name}.conv1", f"{name}.bn1", x, inner, 1))
+            y = net.relu(conv_norm(f"{name}.conv2", f"{name}.bn2", y, inner, 3))
+            if number > 1 and not block:
+                x, y = net.halve(f"{name}.downsample.pool", x), net.halve(f"{name}.pool", y)
+            y = conv_norm(f"{name}.conv3", f"{name}.bn3", y, 4 * inner, 1, gain=0.1)
+            if not block:
+                x = conv_norm(f"{name}.downsample.0", f"{name}.downsample.1", x, 4 * inner, 1)
+            x = net.relu(net.add("Eltwise", name, [x, y]))
+        return x
+
+    # The first layers see edges and colours, which faces share with all else. Not learning them saves much time.
+    with net.frozen() if net.pretrained else nullcontext():
+        x = "data"
+        for index, (width, stride) in enumerate([(32, 2), (32, 1), (64, 1)], 1):
+            x = net.relu(conv_norm(f"conv{index}", f"bn{index}", x, width, 3, stride))
+        x = stage(1, net.halve("pool1", x), 3)
+    tap = stage(3, stage(2, x, 4), 6)
+    return Features(net.global_pool("features", stage(4, tap, 3)), tap, 256)
 
 
 def wrn16(net: Net, widen: int, hidden: int) -> Features:
@@ -125,6 +158,14 @@ def _pretrained(name: str, blocks: tuple[int, ...], bottleneck: bool) -> dict[st
     }
 
 
+CLIP_MEAN, CLIP_STD = (104.094, 116.746, 122.771), (70.323, 66.632, 68.501)  # BGR on 0..255
+
+
+def _clip(size: int, crop: int) -> Trunk:
+    spec = InputSpec(size, crop, False, CLIP_MEAN, CLIP_STD)
+    return Trunk(clip_resnet50, spec, _NARROW_DROPOUT, pretrained="timm/resnet50_clip.openai")
+
+
 _resnet152 = partial(resnet, blocks=(3, 8, 36, 3), bottleneck=True, timm=False)
 
 TRUNKS = {
@@ -151,6 +192,7 @@ TRUNKS = {
     },
     "resnet18": _pretrained("resnet18", (2, 2, 2, 2), bottleneck=False),
     "resnet50": _pretrained("resnet50", (3, 4, 6, 3), bottleneck=True),
+    "clip_resnet50": {"paper": _clip(104, 96), "small": _clip(72, 64)},
 }
 
 

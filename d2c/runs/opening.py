@@ -5,9 +5,9 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 
+from d2c import __version__
 from d2c.caffe.prototxt import format_prototxt, is_python, layer_settings, read_net, read_solver, solver_home
 from d2c.caffe.schema import Message
 from d2c.caffe.validation import validation_pass, with_parts
@@ -58,7 +58,7 @@ def open_generated(folder: Path, preparation: Preparation) -> Iterator[RunFolder
                 spec=spec.to_dict(),
                 files=dict(preparation.identity.files),
                 prepared=True,
-                d2c=version("d2c"),
+                d2c=__version__,
                 start=preparation.weights.name if preparation.weights else spec.pretrained,
                 constant_mae=preparation.constant_mae(),
             )
@@ -127,7 +127,7 @@ def open_edited(folder: Path, solver_path: Path, weights: Path | None = None) ->
             copy_sources(sources, run.path)
             if weights:
                 write_start_weights(weights, net, run)
-            run.update(files=files, prepared=True, d2c=version("d2c"), start=weights and weights.name)
+            run.update(files=files, prepared=True, d2c=__version__, start=weights and weights.name)
         run.update(home=str(home), layers=str(layers))
         yield run
 

@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 
 from d2c.errors import UserError
+from d2c.ready import model_path
+from d2c.runs.compact import unpacked
 from d2c.runs.folder import RunFolder
 from d2c.runs.snapshots import iteration_of
 
@@ -27,7 +29,10 @@ def _latest_in(folder: Path) -> Path:
 
 
 def find_weights(path: Path) -> Path:
-    """Of a run, of a folder that `caffe train` wrote to, or of a snapshot."""
+    """Of a run, of a folder that `caffe train` wrote to, of a snapshot, of a compact export, or of `ready`."""
+    path = model_path(path)
+    if path.is_file() and path.suffix.lower() == ".onnx":
+        return unpacked(path)
     if path.is_file():
         return path.with_suffix(".caffemodel") if path.suffix == ".solverstate" else path
     if not path.is_dir():

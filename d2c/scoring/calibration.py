@@ -2,6 +2,7 @@
 
 from contextlib import closing, suppress
 from dataclasses import asdict
+from typing import Any
 
 from d2c import stored
 from d2c.datasets.table import Dataset
@@ -18,10 +19,24 @@ class UncalibratedError(UserError):
     """The model should have an interval, but its validation faces cannot be found."""
 
 
-def _is_calibrated(model: Model) -> bool:
-    """Plain `caffe train` may have written another model under the same name."""
+def _record(model: Model) -> dict[str, Any] | None:
+    """What holds the model's `interval`, once it has been calibrated."""
+    if "interval" in model.metadata:  # an export brings its own
+        return model.metadata
     path = model.results / "interval.json"
-    return path.exists() and stored.read("interval", path)["model"] in (model.digest, ITS_OWN)
+    record = stored.read("interval", path) if path.exists() else None
+    # Plain `caffe train` may have written another model under the same name.
+    return record if record and record["model"] in (model.digest, ITS_OWN) else None
+
+
+def stored_interval(model: Model) -> Interval | None:
+    record = _record(model)
+    return Interval(**record["interval"]) if record and record["interval"] else None
+
+
+def store_interval(model: Model, interval: Interval | None) -> None:
+    record = {"model": model.digest, "interval": interval and asdict(interval)}
+    stored.write("interval", model.results / "interval.json", record)
 
 
 def _can_have_interval(model: Model) -> bool:
@@ -32,10 +47,8 @@ def find_interval(model: Model, estimator: Estimator, own: Dataset | None = None
     """None if the model held out too few faces. `own` is its dataset, where the caller has it."""
     if not _can_have_interval(model):
         return None
-    path = model.results / "interval.json"
-    if _is_calibrated(model):
-        fields = stored.read("interval", path)["interval"]
-        return Interval(**fields) if fields else None
+    if _record(model):
+        return stored_interval(model)
     own = own or model.own_dataset()
     if own is None:
         raise UncalibratedError(
@@ -47,7 +60,7 @@ def find_interval(model: Model, estimator: Estimator, own: Dataset | None = None
     predicted = estimate_stored(estimator, own, keys).age if len(keys) else None
     interval = None if predicted is None else calibrate(predicted, own.ages[keys])
     with suppress(OSError):  # a model in a read-only folder is calibrated each time instead
-        stored.write("interval", path, {"model": model.digest, "interval": interval and asdict(interval)})
+        store_interval(model, interval)
     return interval
 
 
@@ -56,6 +69,6 @@ def calibrate_run(run: RunFolder, engine: Engine) -> None:
     # A user's own net may be one that `evaluate` cannot score either, and it will say why.
     with suppress(UserError):
         model = Model(run.path)
-        if _can_have_interval(model) and not _is_calibrated(model):
+        if _can_have_interval(model) and not _record(model):
             with closing(model.open(engine)) as estimator:
                 find_interval(model, estimator)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from d2c import ready
+from d2c.nets.pretrained import is_clip
 from d2c.pages import markdown_text
 from d2c.scoring.model import Model
 from python_layers.lineage import trainings_of
@@ -12,6 +14,7 @@ _DATA_TERMS = {
     "fgnet": f"FG-NET (Lanitis et al.) is {_RESEARCH_ONLY}",
     "imdb-wiki": f"IMDB-WIKI (Rothe, Timofte and Van Gool) is {_RESEARCH_ONLY}",
     "morph2": "MORPH II is licensed; its agreement governs this model too",
+    ready.DATASET: f"{ready.DATASET} trained the ready model. The first two are {_RESEARCH_ONLY}",
 }
 _LANDMARK_TERMS = {
     None: "none were used in training",
@@ -31,8 +34,12 @@ def summary(scores: dict[str, Any]) -> list[str]:
     ]
     if scores["mae"] is not None:
         lines.append(
-            f"MAE {scores['mae']:.2f}, CS@5 {scores['cs5']:.1f}%; a constant guess has MAE {scores['constant_mae']:.2f}"
+            f"MAE {scores['mae']:.2f}, CS@5 {scores['cs5']:.1f}%, mean error {scores['mean_error']:+.2f}; "
+            f"a constant guess has MAE {scores['constant_mae']:.2f}"
         )
+    if scores.get("outside_trained_ages"):
+        youngest, oldest = scores["trained_ages"]
+        lines.append(f"{scores['outside_trained_ages']:,} labels lie outside the model's ages, {youngest}-{oldest}")
     if "expected_mae" in scores:
         lines.append(f"MAE of the expectation, in place of the argmax: {scores['expected_mae']:.2f}")
     if scores["unknown_faces"]:
@@ -45,7 +52,10 @@ def summary(scores: dict[str, Any]) -> list[str]:
             f"gender accuracy {scores['gender_accuracy']:.1f}%; a constant guess has {scores['majority_accuracy']:.1f}%"
         )
     if "interval_coverage" in scores:
-        lines.append(f"the 90% interval covers {scores['interval_coverage']:.1f}%")
+        lines.append(
+            f"the 90% interval covers {scores['interval_coverage']:.1f}%; "
+            f"it was calibrated on {scores['interval_faces']:,} faces"
+        )
     if "interval_problem" in scores:
         lines.append(scores["interval_problem"])
     for group in ("age", "gender", "race"):
@@ -64,13 +74,15 @@ def licence_limits(model: Model) -> list[str]:
     """Those of every dataset, landmark model and starting weights that went into the model or its ancestors."""
     trainings, limits = trainings_of(model.metadata), []
     for training in trainings:
-        terms = _DATA_TERMS.get(training["kind"].removesuffix("-wild"))
+        terms = _DATA_TERMS.get(training["kind"].removesuffix("-wild")) or _DATA_TERMS.get(training["name"])
         limits.append(f"Data: {terms or 'the terms of ' + training['name'] + ' apply to this model too'}.")
     for points in {training["landmark_points"] for training in trainings} - {None} or [None]:
         limits.append(f"Landmarks: {_LANDMARK_TERMS[points]}.")
     for start in model.starts:
         line = f"Starting weights: {start['name']}."
-        if start["name"].startswith("timm/"):
+        if is_clip(start["name"]):
+            line += " OpenAI released CLIP for research. Its web images are not public, and may hold any test photo."
+        elif start["name"].startswith("timm/"):
             line += " ImageNet's images, which trained them, are for non-commercial research."
         elif not start["known"]:
             line += " Their terms are not recorded, and apply to this model too."
@@ -90,6 +102,7 @@ def model_card(model: Model, scores: dict[str, Any]) -> str:
         use.append("Gender is the data's two labels as judged from looks, not anyone's identity.")
     data = [
         f"{training['name']}, split {training['split']}: {training['trained']:,} training faces"
+        + (", whose ages are in part model-labelled" if training.get("model_labelled") else "")
         for training in trainings_of(model.metadata)
     ]
     sections = {"Use": use, "Data": data, "Error": summary(scores), "Licence limits": licence_limits(model)}

@@ -14,6 +14,7 @@ from d2c.scoring.calibration import UncalibratedError, find_interval
 from d2c.scoring.metrics import score
 from d2c.scoring.model import Model, estimate_stored
 from d2c.serving.estimator import Estimates, Estimator
+from d2c.serving.interval import faces_behind
 from python_layers.common import Array
 
 
@@ -72,7 +73,18 @@ def _interval_scores(
     if interval is None:
         return {}
     low, high = interval.bounds(predicted)
-    return {"interval_coverage": float(100 * ((low <= ages) & (ages <= high)).mean())}
+    return {
+        "interval_coverage": float(100 * ((low <= ages) & (ages <= high)).mean()),
+        "interval_faces": faces_behind(interval, model.metadata),
+    }
+
+
+def _age_range_scores(model: Model, ages: Array) -> dict[str, Any]:
+    youngest, oldest = model.metadata["dataset"]["youngest"], model.metadata["dataset"]["oldest"]
+    return {
+        "trained_ages": [youngest, oldest],
+        "outside_trained_ages": int(((ages < youngest) | (ages > oldest)).sum()),
+    }
 
 
 def evaluate(
@@ -103,6 +115,8 @@ def evaluate(
         if not all(np.isfinite(values).all() for values in vars(estimates).values() if values is not None):
             raise UserError(f"{model.weights} predicts values that are not finite; its training diverged")
         scores |= score(faces, estimates, model.metadata["split"]["median_age"])
+        if estimates.age is not None:
+            scores |= _age_range_scores(model, ages)
         # On the faces that calibrate it, the interval's coverage would say nothing.
         if estimates.age is not None and not (part == "validation" and model.is_own(dataset)):
             scores |= _interval_scores(model, estimator, dataset, estimates.age, ages)

@@ -26,6 +26,7 @@ def age_scores(faces: Sequence[Face], predicted: Array, constant: float) -> dict
     errors = np.abs(predicted - ages)
     return {
         "mae": float(errors.mean()),  # Eq. 10
+        "mean_error": float((predicted - ages).mean()),  # above 0 where it guesses too old
         "cs5": float(100 * (errors <= 5).mean()),
         "constant_mae": float(np.abs(ages - constant).mean()),
         "predicts_constant": bool(predicted.std() < _CONSTANT_SPREAD * ages.std()),

@@ -1,79 +1,50 @@
 """Ages from photos: the Python API behind `predict`."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
+from d2c import ready
 from d2c.devices import CPU, Device
 from d2c.errors import UserError
-from d2c.faces.detect import find_faces
-from d2c.faces.folders import list_images
-from d2c.faces.framing import Framing, cut_face, whole_image
-from d2c.faces.images import ImageFile, UnusableImageError
 from d2c.faces.landmarks import find_landmark_model
 from d2c.parallel import map_images
 from d2c.serving.estimator import BATCH, Estimator
-from d2c.serving.interval import Interval
+from d2c.serving.interval import Interval, faces_behind
 from d2c.serving.onnx_model import OnnxForward
-from python_layers.common import GENDERS, Array
+from d2c.serving.photos import Cut, Photo, cut_faces, gather
+from python_layers.common import GENDERS
 
-NO_FACE = "no face found"
+_NEAR_THE_LIMIT = 3  # years. A net hardly ever guesses past its oldest or youngest faces
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """One face; or, with `error` set and no age, a file that gave none."""
+    """One face; or, with `error` set and no age, a photo that gave none."""
 
-    file: str
+    file: str  # for an image in memory, "image N" by its place among the photos, from 0
     box: list[int] | None = None  # left, top, right, bottom in the upright photo
     age: float | None = None
     age_low: float | None = None  # the 90% interval
     age_high: float | None = None
     gender: str | None = None
     error: str | None = None
-
-
-_Row = tuple[Prediction, Array | None]  # with its framed face
-
-
-def _cut(file: str, framing: Framing, landmarks: Path | None, aligned: bool) -> list[_Row]:
-    try:
-        image = ImageFile(file)
-        photo = image.pixels(framing.size if aligned else None)
-    except UnusableImageError as reason:
-        return [(Prediction(file, error=str(reason)), None)]
-    if aligned:
-        divisor = image.divisor(framing.size)
-        box = [0, 0, divisor * photo.shape[1], divisor * photo.shape[0]]
-        return [(Prediction(file, box), whole_image(photo, framing.size))]
-    if not (found := find_faces(photo, landmarks, every=True)):
-        return [(Prediction(file, error=NO_FACE), None)]
-    return [(Prediction(file, face.box), cut_face(photo, face, framing, landmarks)) for face in found]
-
-
-def _find_photos(named: Iterable[str | Path]) -> tuple[list[str], list[Prediction]]:
-    """The files to read, and a row for each folder that gives none."""
-    files, problems = [], []
-    for path in named:
-        if not Path(path).is_dir():
-            files.append(str(path))
-            continue
-        listing = list_images(Path(path))
-        files += [str(Path(path, name)) for name in listing.images]
-        problems += [Prediction(str(Path(path, name)), error=reason) for name, reason in listing.unreadable]
-        if not listing.images and not listing.unreadable:
-            problems.append(Prediction(str(path), error="no images in this folder"))
-    return files, problems
+    note: str | None = None  # where the true age may lie outside those that the model was trained on
 
 
 class Predictor:
-    """`model` is a run folder, a caffemodel or an exported .onnx file. Use it in a `with` block."""
+    """`model` is a run folder, a caffemodel or an exported .onnx file; by default the ready model.
+
+    Use it in a `with` block.
+    """
 
     def __init__(
         self,
-        model: str | Path,
+        model: str | Path = ready.NAME,
         landmarks: Path | None = None,
         engine: str | None = None,
         gpu: int | None = None,
@@ -83,12 +54,13 @@ class Predictor:
         self._interval: Interval | None = None
         if gpu is not None and cpu:
             raise UserError("ask for a GPU or for the CPU, not both")
-        if Path(model).suffix.lower() != ".onnx":
-            self._open_trained(Path(model), engine, CPU if cpu else gpu)
+        self._path = path = ready.model_path(model)
+        if path.suffix.lower() != ".onnx":
+            self._open_trained(path, engine, CPU if cpu else gpu)
         elif gpu is not None:
-            raise UserError(f"an export runs on the CPU. For GPU {gpu}, name the run that {model} was exported from.")
+            raise UserError(f"an export runs on the CPU. For GPU {gpu}, name a run or a caffemodel instead of {model}.")
         else:
-            self._open_export(Path(model))
+            self._open_export(path)
 
     def _open_export(self, path: Path) -> None:
         forward = OnnxForward(path)
@@ -113,44 +85,75 @@ class Predictor:
         """What it computes with, and on which device."""
         return self._version()
 
+    def describe(self) -> str:
+        """Which model this is, the ages that it knows, and how many faces its interval rests on."""
+        metadata = self._estimator.metadata
+        name = "the ready model (for non-commercial research only)" if self._path == ready.FILE else self._path
+        text = f"Model: {name}, trained on ages {metadata['dataset']['youngest']}-{metadata['dataset']['oldest']}."
+        if self._interval:
+            text += f" Its 90% interval was calibrated on {faces_behind(self._interval, metadata):,} faces."
+        return text
+
     def __enter__(self) -> "Predictor":
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._estimator.close()
 
-    def _complete(self, rows: list[_Row]) -> list[Prediction]:
-        predictions = [prediction for prediction, _ in rows]
-        faces = {row: face for row, (_, face) in enumerate(rows) if face is not None}
-        if not faces:
-            return predictions
-        estimates = self._estimator.estimate(list(faces.values()))
-        for index, row in enumerate(faces):
-            if estimates.age is not None:
-                predictions[row] = replace(predictions[row], age=float(estimates.age[index]))
-                if self._interval:
-                    low, high = self._interval.bounds(estimates.age[index])
-                    predictions[row] = replace(predictions[row], age_low=float(low), age_high=float(high))
-            if estimates.female is not None:
-                predictions[row] = replace(predictions[row], gender=GENDERS[int(estimates.female[index] >= 0.5)])
-        return predictions
+    def _note(self, age: float) -> str | None:
+        youngest, oldest = (self._estimator.metadata["dataset"][name] for name in ("youngest", "oldest"))
+        if youngest > _NEAR_THE_LIMIT and age < youngest + _NEAR_THE_LIMIT:
+            return f"may be younger: the model knows no age under {youngest}"
+        if age > oldest - _NEAR_THE_LIMIT:
+            return f"may be older: the model knows no age over {oldest}"
+        return None
 
-    def stream(self, photos: Iterable[str | Path], aligned: bool = False) -> Iterator[Prediction]:
-        """Files and folders in; a row per face out, widest first. `aligned` takes each image as one cut face."""
-        files, problems = _find_photos(photos)
+    def _with_age(self, row: Prediction, age: float) -> Prediction:
+        row = replace(row, age=age, note=self._note(age))
+        if self._interval:
+            low, high = self._interval.bounds(np.array(age))
+            row = replace(row, age_low=float(low), age_high=float(high))
+        return row
+
+    def _estimate(self, cuts: list[Cut]) -> list[Prediction]:
+        rows = [Prediction(cut.photo, cut.box, error=cut.error) for cut in cuts]
+        faces = {place: cut.face for place, cut in enumerate(cuts) if cut.face is not None}
+        if not faces:
+            return rows
+        estimates = self._estimator.estimate(faces.values())
+        for index, place in enumerate(faces):
+            if estimates.age is not None:
+                rows[place] = self._with_age(rows[place], float(estimates.age[index]))
+            if estimates.female is not None:
+                rows[place] = replace(rows[place], gender=GENDERS[int(estimates.female[index] >= 0.5)])
+        return rows
+
+    def _predict_all(self, photos: Iterable[tuple[int, Photo]], aligned: bool, bgr: bool) -> Iterator[Prediction]:
+        images, problems = gather(photos)
         framing = self._estimator.framing
         landmarks = None
         if framing.template and not aligned:
             landmarks = find_landmark_model(self._landmarks, framing.landmark_points)
-        cut = partial(_cut, framing=framing, landmarks=landmarks, aligned=aligned)
-        rows: list[_Row] = []
-        for found in map_images(cut, files, not aligned, framing.size):
-            rows += found
-            if len(rows) >= BATCH:
-                yield from self._complete(rows)
-                rows = []
-        yield from self._complete(rows)
-        yield from problems
+        cut = partial(cut_faces, framing=framing, landmarks=landmarks, aligned=aligned, bgr=bgr)
+        cuts: list[Cut] = []
+        for found in map_images(cut, images, not aligned, framing.size):
+            cuts += found
+            if len(cuts) >= BATCH:
+                yield from self._estimate(cuts)
+                cuts = []
+        yield from self._estimate(cuts + problems)
 
-    def predict(self, *photos: str | Path, aligned: bool = False) -> list[Prediction]:
-        return list(self.stream(photos, aligned))
+    def stream(self, photos: Iterable[Photo], aligned: bool = False, bgr: bool = False) -> Iterator[Prediction]:
+        """Files, folders, PIL images or RGB arrays in; a row per face out, widest first.
+
+        A list is spread over all cores. An iterator is never read ahead, so it may be endless, as a camera's is.
+        `aligned` takes each image as one cut face, and `bgr` takes arrays as OpenCV gives them.
+        """
+        if isinstance(photos, Collection):
+            yield from self._predict_all(enumerate(photos), aligned, bgr)
+            return
+        for numbered in enumerate(photos):
+            yield from self._predict_all([numbered], aligned, bgr)
+
+    def predict(self, *photos: Photo, aligned: bool = False, bgr: bool = False) -> list[Prediction]:
+        return list(self.stream(photos, aligned, bgr))

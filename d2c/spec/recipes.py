@@ -15,7 +15,6 @@ class Recipe:
     augmentation: Augmentation | None
     oldest: int | None = None  # the outputs span 0 to at least this age, not only the data's ages
     trunk_lr: Mapping[str, float] = field(default_factory=dict)  # instead of solver.lr, on these trunks
-    pretrained_lr: float | None = None  # likewise on a pretrained trunk
 
     def changed(self, settings: Mapping[str, Any]) -> "Recipe":
         return replace(self, settings={**self.settings, **settings})
@@ -67,14 +66,14 @@ _BEST = Recipe(
         "solver.lr": 0.001,
         "solver.batch_size": 64,
         "solver.momentum": 0.9,
-        "solver.weight_decay": 1e-4,
+        "solver.weight_decay": 0,
         "schedule.policy": "poly",
-        "schedule.epochs": 24,
-        "schedule.curriculum": 1 / 3,
+        "schedule.epochs": 4,
         "input.flip_average": True,
     },
-    Augmentation(jitter=True, zoom=0.15, erase=0.75),
-    pretrained_lr=0.004,  # timm's a1 weights are large (deviation 0.25), so Adam's usual lr barely moves them
+    Augmentation(jitter=True, zoom=0.15, erase=0.25, blur=0.25, fade=0.25, grain=0.4),
+    # timm's a1 weights are large (deviation 0.25), so Adam's usual lr barely moves them.
+    trunk_lr={"clip_resnet50": 2e-4, "resnet18": 0.004, "resnet50": 0.004},
 )
 
 RECIPES = {

@@ -13,6 +13,7 @@ from d2c.datasets.table import Dataset
 from d2c.errors import UserError, look_up
 from d2c.nets.heads import Head, find_head
 from d2c.nets.trunks import Trunk, find_trunk
+from d2c.ready import model_path
 from d2c.spec.faces import choose_faces, choose_gaps, measure_facts
 from d2c.spec.fields import DataFacts, RunSpec, ScheduleSpec, SolverSpec, to_plain
 from d2c.spec.recipes import LOSS_WEIGHTS, RECIPES, Recipe
@@ -85,8 +86,6 @@ def _defaults(recipe: Recipe, trunk_name: str, trunk: Trunk, facts: DataFacts) -
         "augmentation": recipe.augmentation,
     }
     values = flatten(to_plain(defaults)) | dict(recipe.settings)
-    if trunk.pretrained and recipe.pretrained_lr:
-        values["solver.lr"] = recipe.pretrained_lr
     values["solver.lr"] = recipe.trunk_lr.get(trunk_name, values["solver.lr"])
     return values
 
@@ -162,7 +161,7 @@ def _tidied(values: dict[str, Any]) -> dict[str, Any]:
             tidied[key] = int(value)
         is_file = key in ("pairs", "weights") or (key in ("net", "trunk") and str(value).endswith(".py"))
         if is_file and value is not None:
-            tidied[key] = os.path.abspath(str(value))
+            tidied[key] = os.path.abspath(model_path(str(value)) if key == "weights" else str(value))
     return tidied
 
 

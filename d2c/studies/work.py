@@ -2,10 +2,9 @@
 
 import shutil
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 
-from d2c import api
+from d2c import __version__, api
 from d2c.devices import Device
 from d2c.engines import Engine, open_engine
 from d2c.errors import UserError
@@ -41,7 +40,7 @@ class Work:
         self._clear_if_tidied()
         with open_generated(self.folder, preparation) as run:
             spec = without_folders(self.spec.to_dict())
-            result = Result(self.purpose, self.spec.seed, {}, self.command, version("d2c"), spec)
+            result = Result(self.purpose, self.spec.seed, {}, self.command, __version__, spec)
             result = self._tune(run, engine, result) if self.purpose == TUNING else self._score(run, engine, result)
             replace(result, engines=run.record.engines, files=dict(preparation.identity.files)).write(self.result)
             self._tidy(run)

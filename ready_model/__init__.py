@@ -1,0 +1,1 @@
+"""Makes the ready model again. README.md has the method."""
