@@ -12,15 +12,17 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from tqdm import tqdm
 
 from d2c.faces.images import read_image, resize
 from d2c.files import replacing
 from ready_model.sources import Row
 
-SAME_PHOTO = 0.9  # a correlation; README.md has its error rates
+SAME_PHOTO = 0.75  # a correlation; README.md has its error rates
 _SIDE, _COMPARED = 32, 24
 _OTHER_SIDES, _SHIFTS = (30, 32, 34), (-1, 0, 1)
-_AT_ONCE = 2048
+_SHARED_PATTERNS = 8  # what all aligned faces have in common, which would make strangers look alike
+_AT_ONCE = 512
 
 
 def _details(files: Sequence[Path], side: int) -> Tensor:
@@ -34,7 +36,7 @@ def _details(files: Sequence[Path], side: int) -> Tensor:
 
 def _window(details: Tensor, down: int = 0, across: int = 0) -> Tensor:
     top, left = ((details.shape[1] - _COMPARED) // 2 + shift for shift in (down, across))
-    return F.normalize(details[:, top : top + _COMPARED, left : left + _COMPARED].flatten(1)).bfloat16()
+    return F.normalize(details[:, top : top + _COMPARED, left : left + _COMPARED].flatten(1))
 
 
 def _views(files: Sequence[Path]) -> Iterator[Tensor]:
@@ -46,8 +48,15 @@ def _views(files: Sequence[Path]) -> Iterator[Tensor]:
 
 def likeness(files: Sequence[Path], held_out: Sequence[Path]) -> Tensor:
     """For each of `files`, its greatest correlation with any held-out face."""
-    faces, best = _window(_details(files, _SIDE)), torch.zeros(len(files))
-    for view in _views(held_out):
+    views = list(_views(held_out))
+    middle = views[len(views) // 2]
+    shared = torch.linalg.eigh(middle.T @ middle).eigenvectors[:, -_SHARED_PATTERNS:]
+
+    def own_part(windows: Tensor) -> Tensor:
+        return F.normalize(windows - windows @ shared @ shared.T).bfloat16()
+
+    faces, best = own_part(_window(_details(files, _SIDE))), torch.zeros(len(files))
+    for view in tqdm(map(own_part, views), "looking for copies", len(views)):
         best = best.maximum(torch.cat([(part @ view.T).amax(1) for part in faces.split(_AT_ONCE)]))
     return best
 

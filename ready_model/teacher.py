@@ -4,8 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_HIDDEN, _DROPOUT = 256, 0.3
-_EPOCHS, _BATCH, _LR, _DECAY = 8, 256, 1e-3, 0.1
+# Chosen on the validation faces of the lists.
+_HIDDEN, _DROPOUT = 256, 0.5
+_EPOCHS, _BATCH, _LR, _DECAY = 5, 128, 5e-4, 0.1
 
 
 class Teacher:
