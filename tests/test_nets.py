@@ -32,6 +32,9 @@ def test_the_committed_solver_has_the_papers_recipe():
     ("net", "trunk", "given", "lr"),
     [
         ("best", "clip_resnet50", {}, 0.0002),
+        ("best", "clip_resnet50", {"weights": "ready"}, pytest.approx(0.00004)),
+        ("best", "clip_resnet50", {"weights": "clip.safetensors"}, 0.0002),
+        ("best", "clip_resnet50", {"weights": "ready", "lr": 0.001}, 0.001),
         ("best", "resnet18", {}, 0.004),
         ("best", "resnet18", {"lr": 0.02}, 0.02),
         ("best", "vgg16", {}, 0.001),
@@ -40,6 +43,11 @@ def test_the_committed_solver_has_the_papers_recipe():
 )
 def test_only_best_on_a_pretrained_trunk_takes_that_trunks_lr(net, trunk, given, lr):
     assert resolve_with_facts({"net": net, "trunk": trunk, **given}, DataFacts("", 21, 60, 640, 64)).solver.lr == lr
+
+
+@pytest.mark.parametrize(("faces", "given", "cap"), [(6400, {}, 400), (320, {}, 100), (320, {"epochs": 2}, 10)])
+def test_best_trains_on_few_faces_for_more_than_its_epochs(faces, given, cap):
+    assert resolve_with_facts({"net": "best", **given}, DataFacts("", 21, 60, faces, 64)).schedule.max_iter == cap
 
 
 def small_net(small, **settings):

@@ -15,6 +15,8 @@ class Recipe:
     augmentation: Augmentation | None
     oldest: int | None = None  # the outputs span 0 to at least this age, not only the data's ages
     trunk_lr: Mapping[str, float] = field(default_factory=dict)  # instead of solver.lr, on these trunks
+    tuning_lr_share: float = 1  # of that lr, for a start from a model that has been trained on faces
+    least_iterations: int = 1  # where the recipe's epochs would be fewer
 
     def changed(self, settings: Mapping[str, Any]) -> "Recipe":
         return replace(self, settings={**self.settings, **settings})
@@ -74,6 +76,8 @@ _BEST = Recipe(
     Augmentation(jitter=True, zoom=0.15, erase=0.25, blur=0.25, fade=0.25, grain=0.4),
     # timm's a1 weights are large (deviation 0.25), so Adam's usual lr barely moves them.
     trunk_lr={"clip_resnet50": 2e-4, "resnet18": 0.004, "resnet50": 0.004},
+    tuning_lr_share=0.2,
+    least_iterations=100,
 )
 
 RECIPES = {

@@ -60,9 +60,11 @@ def resolve_with_facts(settings: Settings, facts: DataFacts) -> RunSpec:
 
     values = {"net": net, "trunk": trunk_name, "profile": profile} | _defaults(recipe, trunk_name, trunk, facts)
     values |= _loss_defaults(head, net)
+    if given.get("weights") and not str(given["weights"]).endswith(".safetensors"):
+        values["solver.lr"] *= recipe.tuning_lr_share
     for overrides in (flatten(head.defaults), given):
         _override(values, overrides)
-    _count_iterations(values, facts)
+    _count_iterations(values, facts, recipe)
     spec = RunSpec.from_dict({"loss": {}} | nest(_tidied(values)) | {"facts": to_plain(facts)})
     if head.gender and not facts.has_gender:
         raise UserError(f"net {net} predicts gender, but {spec.data} has no gender labels")
@@ -140,12 +142,14 @@ def _switch_augmentation(values: dict[str, Any], wanted: Any) -> None:
         values |= flatten({"augmentation": Augmentation()._asdict()})
 
 
-def _count_iterations(values: dict[str, Any], facts: DataFacts) -> None:
+def _count_iterations(values: dict[str, Any], facts: DataFacts, recipe: Recipe) -> None:
     """Turn epochs into a cap. The window is one epoch, unless it is set."""
     batch_size, epochs = values["solver.batch_size"], values.pop(_EPOCHS, None)
     if not isinstance(batch_size, int) or batch_size < 2:
         raise UserError(f"solver.batch_size must be an even number from 2, not {batch_size!r}")
     epoch = max(1, math.ceil(facts.training_faces / batch_size))
+    if epochs is not None and epochs == recipe.settings.get(_EPOCHS):  # few faces get several passes to a window
+        epoch = max(epoch, math.ceil(recipe.least_iterations / epochs))
     if epochs is not None:
         if not isinstance(epochs, int | float) or not 0 < epochs < math.inf:
             raise UserError(f"{_EPOCHS} must be a number above 0, not {epochs!r}")
