@@ -17,7 +17,7 @@ _DATA_TERMS = {
     ready.DATASET: f"{ready.DATASET} trained the ready model. The first two are {_RESEARCH_ONLY}",
 }
 _LANDMARK_TERMS = {
-    None: "none were used in training",
+    None: "none were needed to build its dataset",
     5: "dlib's 5-point model (CC0)",
     68: "dlib's 68-point model, which is not for commercial use",
 }
@@ -27,8 +27,9 @@ def summary(scores: dict[str, Any]) -> list[str]:
     other_faces = ""
     if scores["dataset_profile"] != scores["profile"]:
         other_faces = f", on faces stored in the {scores['dataset_profile']} profile"
+    iteration = "" if scores["iteration"] is None else f", iteration {scores['iteration']}"
     lines = [
-        f"{scores['net']}, iteration {scores['iteration']}, {scores['profile']} profile{other_faces}",
+        f"{scores['net']}{iteration}, {scores['profile']} profile{other_faces}",
         f"{scores['dataset']}, split {scores['split']} ({scores['split_description']}): "
         f"{scores['count']:,} {scores['part']} faces",
     ]

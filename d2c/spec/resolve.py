@@ -58,7 +58,8 @@ def resolve_with_facts(settings: Settings, facts: DataFacts) -> RunSpec:
     trunk_name = str(given.get("trunk", head.trunk))
     trunk = find_trunk(trunk_name, profile)
 
-    values = {"net": net, "trunk": trunk_name, "profile": profile} | _defaults(recipe, trunk_name, trunk, facts)
+    values: dict[str, Any] = {"net": net, "trunk": trunk_name, "profile": profile}
+    values |= _defaults(recipe, trunk_name, trunk, facts)
     values |= _loss_defaults(head, net)
     if given.get("weights") and not str(given["weights"]).endswith(".safetensors"):
         values["solver.lr"] *= recipe.tuning_lr_share
