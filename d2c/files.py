@@ -9,9 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from charset_normalizer import from_bytes
-from filelock import FileLock, Timeout
-
 from d2c.errors import UserError
 
 MAX_TEXT_BYTES = 200_000_000
@@ -40,6 +37,8 @@ def write_file(path: Path, content: str | bytes) -> None:
 
 def read_user_text(path: Path) -> str:
     """Text as editors and spreadsheets save it."""
+    from charset_normalizer import from_bytes  # slow to import, and predicting does without it
+
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_TEXT_BYTES // 10**6} MB for a text file")
     text = from_bytes(path.read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
@@ -81,6 +80,8 @@ def exclusively(lock_path: Path, what: object) -> Iterator[None]:
 
     Some cluster file systems have no locks. There the work goes on without one.
     """
+    from filelock import FileLock, Timeout  # slow to import, and predicting does without it
+
     lock = FileLock(lock_path)
     try:
         lock.acquire(timeout=0)
