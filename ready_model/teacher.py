@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from d2c.nets.heads import SHARPNESS
+
 # Chosen on the validation faces of the lists.
 _HIDDEN, _DROPOUT = 256, 0.5
 _EPOCHS, _BATCH, _LR, _DECAY = 5, 128, 5e-4, 0.1
@@ -45,4 +47,4 @@ class Teacher:
     def __call__(self, features: Tensor) -> Tensor:
         """The median of each face's ages, with the soft step that the student's head has."""
         logits = self.head(self._standardised(features))
-        return self.thresholds[0] + torch.sigmoid(4 * logits).sum(1)
+        return self.thresholds[0] + torch.sigmoid(SHARPNESS * logits).sum(1)

@@ -17,7 +17,7 @@ from python_layers.common import UNKNOWN_GENDER
 from python_layers.stopping import Patience
 
 _TYPICAL_AGE = 35
-_SHARPNESS = 4
+SHARPNESS = 4  # of the soft step by which `best` reads out the median
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ def best(net: Net, features: Features, task: Task) -> None:
         gender_cls(net, features, task, 3 * task.balance)
     net.lr_mult = 1
     # The median errs least in absolute terms. It is the count of the chances above a half, here with a soft step.
-    sharpened = net.add("Power", "sharpened", [logits], power_param={"scale": _SHARPNESS})
+    sharpened = net.add("Power", "sharpened", [logits], power_param={"scale": SHARPNESS})
     with net.frozen():
         count = net.fc("median", net.add("Sigmoid", "older_than", [sharpened]), 1, weight_filler={"value": 1})
     net.shift("age", count, task.youngest - 1)
