@@ -19,6 +19,7 @@ CASES: dict[str, tuple[tuple[int, ...], Callable[[Net], str]]] = {
     "ReLU and pool5": ((64, 256, 13, 13), lambda net: net.max_pool("y", net.relu("data"))),
     "conv1": ((64, 3, 227, 227), lambda net: net.conv("y", "data", 96, 11, 4, pad=0)),
     "conv3": ((64, 256, 13, 13), lambda net: net.conv("y", "data", 384, 3)),
+    "the small profile's conv3": ((64, 96, 5, 5), lambda net: net.conv("y", "data", 128, 3)),
     "conv2": ((64, 96, 27, 27), lambda net: net.conv("y", "data", 256, 5, group=2)),
     "conv3 on a 3x3 map as one product": ((16, 256, 3, 3), lambda net: net.conv("y", "data", 384, 3)),
     "fc6": ((64, 256, 6, 6), lambda net: net.fc("y", "data", 4096)),

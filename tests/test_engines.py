@@ -22,7 +22,7 @@ from d2c.engines.torch.context import Context
 from d2c.engines.torch.kernels import ReluLrnPool
 from d2c.engines.torch.layers import LAYERS
 from d2c.engines.torch.products import linear_on_cpu
-from d2c.engines.torch.spectral import SpectralConvolution
+from d2c.engines.torch.spectral import MapSpectra, RowSpectra
 from d2c.gpu_check.correctness import resume_difference, worst_blob
 from d2c.gpu_check.short_run import ShortRun
 from d2c.nets.heads import HEADS
@@ -193,7 +193,19 @@ def test_spectral_convolution_equals_the_direct_one(width, kernel, group):
     shapes = ((2, 4, 6, width), (6, 4 // group, kernel, kernel), (6,))
     x, weight, bias = (torch.randn(shape, generator=random, dtype=torch.float64) for shape in shapes)
     expected = torch.nn.functional.conv2d(x, weight, bias, padding=kernel // 2, groups=group)
-    torch.testing.assert_close(SpectralConvolution(width, kernel, group, torch.float64)(x, weight, bias), expected)
+    torch.testing.assert_close(RowSpectra(width, kernel, group, torch.float64)(x, weight, bias), expected)
+
+
+@given(st.integers(1, 13), st.integers(1, 13), st.sampled_from([1, 3, 5]), st.integers(1, 2), st.booleans())
+def test_the_spectra_of_whole_maps_give_the_direct_convolution_and_its_gradients(height, width, kernel, group, biased):
+    random = torch.Generator().manual_seed(width)
+    shapes = [(3, 4, height, width), (6, 4 // group, kernel, kernel), (6,)][: 2 + biased]
+    inputs = [torch.randn(shape, generator=random, requires_grad=True) for shape in shapes]
+    expected = torch.nn.functional.conv2d(*inputs, padding=kernel // 2, groups=group)
+    actual = MapSpectra((height, width), kernel, group)(*inputs[:2], inputs[2] if biased else None).relu_()
+    slopes = torch.randn(expected.shape, generator=random) * (expected.abs() > 1e-3)  # clear of ReLU's kink
+    ours, direct = ((y, *torch.autograd.grad(y, inputs, slopes)) for y in (actual, expected.relu()))
+    torch.testing.assert_close(ours, direct, atol=1e-4, rtol=1e-4)
 
 
 @given(st.integers(1, 12), st.integers(1, 15), st.sampled_from([1, 3, 5]), st.integers(1, 2))

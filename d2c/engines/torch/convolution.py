@@ -1,5 +1,6 @@
 """Convolution and InnerProduct, in the forms that each device multiplies fastest."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -10,12 +11,14 @@ from d2c.caffe.schema import Message
 from d2c.engines.torch.context import Context, Operation
 from d2c.engines.torch.gpu import Fused
 from d2c.engines.torch.products import linear_on_cpu
-from d2c.engines.torch.spectral import SpectralConvolution
+from d2c.engines.torch.spectral import MapSpectra, RowSpectra
 from d2c.errors import UserError
 
 _TINY_MAP = 4
 _LARGE_STRIDE = 3
 _LARGE_KERNEL, _LEAST_SPECTRAL_MAP = 5, 20  # below these the transforms cost what they save
+# Without AVX-512 a multiplication costs twice as much beside the memory traffic, so the transforms pay sooner.
+_LEAST_SPECTRAL_MAP_ON_AVX2, _MOST_SPECTRAL_WORK_ON_AVX2 = 10, 0.65
 # Narrower layers are outputs. They cost little, and bf16 would round an age of 64 to half years.
 _NARROWEST_IN_BF16 = 256
 
@@ -83,7 +86,23 @@ def _plain(stride: int, pad: int, group: int) -> Operation:
     return lambda x, weight, bias: F.conv2d(x.to(weight.dtype), weight, bias, stride, pad, groups=group)
 
 
-def _on_cpu(x: Tensor, kernel: int, stride: int, pad: int, group: int, dtype: torch.dtype) -> Operation:
+def _spectral_where_it_pays(outputs: int, kernel: int, group: int) -> Operation:
+    """That depends on the batch, since the weights are transformed at every call."""
+
+    @cache
+    def form_for(shape: tuple[int, ...]) -> Operation:
+        if MapSpectra.share_of_work(shape, outputs, kernel, group) <= _MOST_SPECTRAL_WORK_ON_AVX2:
+            return MapSpectra(shape[2:], kernel, group)
+        return _plain(1, kernel // 2, group)
+
+    return lambda x, weight, bias: form_for(x.shape)(x, weight, bias)
+
+
+def _stops_at_avx2() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
+def _on_cpu(x: Tensor, outputs: int, kernel: int, stride: int, pad: int, group: int, dtype: torch.dtype) -> Operation:
     from d2c.engines.torch.tiles import TILE, NarrowConvolution, has_tiles
 
     keeps_size = stride == 1 and kernel == 2 * pad + 1
@@ -95,8 +114,12 @@ def _on_cpu(x: Tensor, kernel: int, stride: int, pad: int, group: int, dtype: to
         if keeps_size and x.shape[3] < TILE // 2:
             convolve: Operation = NarrowConvolution.apply
             return lambda x, weight, bias: convolve(x.to(dtype), weight, bias, group)
-    elif keeps_size and kernel >= _LARGE_KERNEL and x.shape[3] >= _LEAST_SPECTRAL_MAP:
-        return SpectralConvolution(x.shape[3], kernel, group, dtype)
+    elif keeps_size:
+        on_avx2 = dtype == torch.float32 and _stops_at_avx2()
+        if kernel >= _LARGE_KERNEL and x.shape[3] >= (_LEAST_SPECTRAL_MAP_ON_AVX2 if on_avx2 else _LEAST_SPECTRAL_MAP):
+            return RowSpectra(x.shape[3], kernel, group, dtype)
+        if on_avx2:
+            return _spectral_where_it_pays(outputs, kernel, group)
     return _plain(stride, pad, group)
 
 
@@ -105,7 +128,7 @@ def convolution(context: Context, layer: Message, x: Tensor) -> Operation:
     kernel, stride = _square(layer, fields.kernel_size, 1), _square(layer, fields.stride, 1)
     pad = _square(layer, fields.pad, 0)
     if context.tuning == "cpu":
-        product = _on_cpu(x, kernel, stride, pad, group, context.dtype)
+        product = _on_cpu(x, fields.num_output, kernel, stride, pad, group, context.dtype)
     elif context.tuning == "gpu" and group == 1 and stride >= _LARGE_STRIDE and not pad:
         product = _on_blocks(x, kernel, stride)
     else:

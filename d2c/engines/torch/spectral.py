@@ -1,9 +1,11 @@
-"""Convolution with fewer multiplications, by a Fourier transform along the rows.
+"""Convolution with fewer multiplications, by a Fourier transform along the rows or of a whole small map.
 
-A row's convolution is one complex product per frequency, and a complex product is three real ones. So a row of 27
-under a kernel of 5 takes 43 products, not 135. The transforms are nearly orthogonal, and lose no accuracy in float32.
+A convolution is one complex product per frequency, and a complex product is three real ones. So a row of 27 under a
+kernel of 5 takes 43 products, not 135, and a 13x13 map under a 3x3 kernel takes 292, not 1,521. The transforms are
+nearly orthogonal, and lose no accuracy in float32.
 """
 
+import itertools
 import math
 from typing import Any
 
@@ -13,25 +15,31 @@ from torch import Tensor
 
 from d2c.engines.torch.context import Operation
 
+_TRAFFIC = 24  # multiplications that take as long as moving one number of the weights' spectra through memory
 
-def _transforms(width: int, kernel: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Matrices X, W and Y such that Y @ ((X @ row) * (W @ taps)) is the row's convolution, padded to keep its width."""
+
+def _places(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+    return list(itertools.product(*map(range, shape)))
+
+
+def _transforms(shape: tuple[int, ...], kernel: int, dtype: torch.dtype) -> list[Tensor]:
+    """Matrices X, W and Y such that Y @ ((X @ pixels) * (W @ taps)) is the convolution, padded to keep the shape."""
     pad = kernel // 2
-    period = width + pad  # what wraps round lands in the padding
-    products = []  # a frequency, a phase and a weight each
-    for cycles in range(period // 2 + 1):
-        frequency = 2 * math.pi * cycles / period
-        if cycles == 0 or 2 * cycles == period:  # these are real
-            products.append((frequency, 0.0, 1 / period))
-        else:
-            products += [(frequency, 2 * math.pi * third / 3, 8 / 3 / period) for third in range(3)]
-    frequencies, phases, weights = torch.tensor(products, dtype=torch.float64).T[:, :, None]
-    columns, taps = torch.arange(width), torch.arange(kernel) - pad
-    return (
-        torch.cos(phases - frequencies * columns),
-        torch.cos(phases + frequencies * taps),
-        (weights * torch.cos(frequencies * columns - 2 * phases)).T,
-    )
+    periods = tuple(side + pad for side in shape)  # what wraps round lands in the padding
+    share = 1 / math.prod(periods)
+    products = []  # a phase, a weight and the cycles along each axis
+    for cycles in _places(periods):
+        conjugate = tuple(-count % period for count, period in zip(cycles, periods, strict=True))
+        if cycles == conjugate:  # this frequency is real
+            products.append((0.0, share, *cycles))
+        elif cycles < conjugate:
+            products += [(2 * math.pi * third / 3, 8 / 3 * share, *cycles) for third in range(3)]
+    table = torch.tensor(products, dtype=torch.float64)
+    phases, weights, frequencies = table[:, :1], table[:, 1:2], 2 * math.pi * table[:, 2:] / torch.tensor(periods)
+    at_pixels = frequencies @ torch.tensor(_places(shape)).double().T
+    at_taps = frequencies @ (torch.tensor(_places((kernel,) * len(shape))).double().T - pad)
+    matrices = (phases - at_pixels).cos(), (phases + at_taps).cos(), (weights * (at_pixels - 2 * phases).cos()).T
+    return [matrix.to(dtype).contiguous() for matrix in matrices]
 
 
 class _RowTransform(torch.autograd.Function):
@@ -50,11 +58,11 @@ class _RowTransform(torch.autograd.Function):
 _transform_rows: Operation = _RowTransform.apply
 
 
-class SpectralConvolution:
+class RowSpectra:
     """For channels-last maps, stride 1, and padding that keeps the size."""
 
     def __init__(self, width: int, kernel: int, group: int, dtype: torch.dtype) -> None:
-        self.of_rows, self.of_taps, self.inverse = (one.to(dtype).contiguous() for one in _transforms(width, kernel))
+        self.of_rows, self.of_taps, self.inverse = _transforms((width,), kernel, dtype)
         self.group = group
 
     def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -73,3 +81,46 @@ class SpectralConvolution:
         if bias is not None:
             y += bias
         return y.view(count, height, width, outputs).permute(0, 3, 1, 2)
+
+
+class _Reorder(torch.autograd.Function):
+    """A contiguous copy with the axes in another order. Autograd's own backward would leave the gradient strided."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, order: tuple[int, ...]) -> Tensor:
+        context.back = [order.index(axis) for axis in range(len(order))]
+        return x.permute(order).clone(memory_format=torch.contiguous_format)
+
+    @staticmethod
+    def backward(context: Any, slopes: Tensor) -> tuple[Tensor, None]:
+        return slopes.permute(context.back).contiguous(), None
+
+
+_reorder: Operation = _Reorder.apply
+
+
+class MapSpectra:
+    """As RowSpectra, for maps so small that one matrix transforms all their pixels."""
+
+    def __init__(self, shape: tuple[int, ...], kernel: int, group: int) -> None:
+        self.of_maps, self.of_taps, self.inverse = _transforms(shape, kernel, torch.float32)
+        self.group = group
+
+    @staticmethod
+    def share_of_work(shape: tuple[int, ...], outputs: int, kernel: int, group: int) -> float:
+        """Its work, transforms included, as a share of a plain convolution's."""
+        count, channels, height, width = shape
+        pixels, links = height * width, channels * outputs // group
+        products = 1.5 * (height + kernel // 2) * (width + kernel // 2)
+        for_each_product = count * links + count * pixels * (channels + outputs) + (kernel**2 + _TRAFFIC) * links
+        return products * for_each_product / (count * pixels * kernel**2 * links)
+
+    def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        (count, _, height, width), (outputs, inputs, kernel, _) = x.shape, weight.shape
+        pixels = _reorder(x.permute(0, 2, 3, 1).reshape(count, -1, inputs), (1, 0, 2))
+        spectra = (self.of_maps @ pixels.view(height * width, -1)).view(-1, count, inputs)
+        kernels = _reorder(weight.permute(0, 2, 3, 1).reshape(self.group, -1, kernel**2, inputs), (2, 0, 3, 1))
+        taps = (self.of_taps @ kernels.view(kernel**2, -1)).view(len(spectra), inputs, -1)
+        summed = self.inverse @ spectra.bmm(taps).view(len(self.of_maps), -1)
+        y = _reorder(summed.view(height * width * self.group, count, -1), (1, 0, 2)).view(count, height, width, outputs)
+        return (y if bias is None else y + bias).permute(0, 3, 1, 2)
