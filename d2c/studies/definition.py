@@ -19,6 +19,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+LR_KEYS = {"lr", "solver.lr"}
 _SYMBOLS = {"alpha": "\N{GREEK SMALL LETTER ALPHA}", "beta": "β", "missing_ages": "T"}
 
 
@@ -100,6 +101,10 @@ def _checked(model: type[Model], values: Mapping[str, Any], where: str = "") -> 
         raise UserError(f"{where}{key}: {first['msg']}") from error
 
 
+def changed_options(options: MethodOptions, changes: Mapping[str, Any]) -> MethodOptions:
+    return _checked(MethodOptions, options.model_dump() | dict(changes))
+
+
 def _points(sweep: Any) -> list[dict[str, Any]]:
     """Every combination of a sweep's values."""
     if not isinstance(sweep, Mapping):
@@ -161,7 +166,7 @@ def _methods(file: StudyFile, folder: Path) -> dict[str, Method]:
         options = method.options
         baseline = _counterpart(method, options.baseline or file.baseline or methods[0].family, methods, "baseline")
         pilot = _counterpart(method, options.tune_on, methods, "tune_on") if options.tune_on else method
-        if pilot.options.tune_lr and {"lr", "solver.lr"} & method.settings.keys():
+        if pilot.options.tune_lr and LR_KEYS & method.settings.keys():
             raise UserError(f"method {method.family} has both an lr and tune_lr")
         linked[method.name] = replace(method, baseline=baseline.name, pilot=pilot if pilot.options.tune_lr else None)
     return linked

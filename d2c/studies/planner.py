@@ -44,7 +44,7 @@ class Planner:
 
     def settings(self, trial: Trial, lr: float | None = None) -> dict[str, Any]:
         options = trial.method.options
-        settings = merged(trial.method.settings, self.study.settings, {"seed": trial.seed})
+        settings = merged(trial.method.settings, self.study.spec_settings, {"seed": trial.seed})
         settings["split"] = f"{trial.split}-T{options.missing_ages}" if options.missing_ages else trial.split
         if trial.purpose != TEST:
             settings.pop("whole", None)
@@ -69,9 +69,8 @@ class Planner:
         """Build each method once, so that a mistake shows before anything has been trained."""
         for trial in {(trial.key, trial.method): trial for trial in trials if trial.key in self.datasets}.values():
             preparation = self._prepare(trial)
-            if (trial.purpose != TEST or trial.method.pilot) and not len(
-                preparation.dataset.split(trial.split).validation
-            ):
+            needs_validation = trial.purpose != TEST or self.study.tuning_trials(trial.key, trial.method)
+            if needs_validation and not len(preparation.dataset.split(trial.split).validation):
                 raise UserError(f"method {trial.method.name} needs validation faces, and split {trial.split} has none")
 
     def _command(self, trial: Trial) -> str:

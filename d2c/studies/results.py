@@ -65,7 +65,7 @@ def with_scores(result: Result, evaluation: Evaluation) -> Result:
     if "gender_accuracy" in evaluation.scores and estimates.female is not None:
         buckets["gender_error"] = bucket_sums(faces, 100 * (1 - gender_hits(faces, estimates.female)))
     scores = {name: evaluation.scores[name] for name in _KEPT_SCORES if evaluation.scores.get(name) is not None}
-    prefix = "validation_" if result.purpose == VALIDATION else ""
+    prefix = "" if result.purpose == TEST else "validation_"
     return replace(
         result,
         profile=evaluation.scores["profile"],

@@ -90,10 +90,13 @@ def run_trials(
     tuning, left = unfinished(study, trials)
     with tqdm(desc="runs", total=len(tuning) + len(left), unit="run", disable=None) as bar:
         runner = Runner(planner, execute, bar)
-        if tuning:
+        tried: list[Trial] = []
+        while tuning:
             runner.run(tuning)
+            tried += tuning
             settle_stale(planner, trials, reported, retrain)  # another lr may have won
-            left = unfinished(study, trials)[1]
-            bar.total = len(tuning) + len(left)
+            tuning, left = unfinished(study, trials)
+            tuning = [trial for trial in tuning if trial not in tried]  # one that failed waits for the next command
+            bar.total = len(tried) + len(tuning) + len(left)
         runner.run(left)
     return runner.failures

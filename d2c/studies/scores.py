@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from d2c.studies.definition import Method
+from d2c.studies.lr_search import best_lr
 from d2c.studies.results import Result
 from d2c.studies.sheets import CONSTANT, NOT_RUN, Cell, Number, marked
 from d2c.studies.statistics import Difference, difference_of_values, paired_difference
@@ -73,13 +74,13 @@ def difference(study: Study, key: str, first: Method, second: Method, metric: st
 
 
 def _lr_notes(study: Study, key: str, methods: Sequence[Method]) -> list[str]:
-    chosen = {method.pilot: lr for method in methods if method.pilot and (lr := study.chosen_lr(key, method))}
-    at_edge = [
-        f"{pilot.label} ({lr:g})"
-        for pilot, lr in chosen.items()
-        if lr in (min(pilot.options.tune_lr), max(pilot.options.tune_lr))
-    ]
-    return [f"The lr that was chosen is at the edge of those tried for {'; '.join(at_edge)}."] if at_edge else []
+    at_edge = {}
+    for method in methods:
+        results = study.tuning_results(key, method)
+        if len(results) > 1 and study.results(key, method) and (lr := best_lr(results)) in (min(results), max(results)):
+            at_edge[study.tuning_trials(key, method)[0].method.label] = lr
+    names = "; ".join(f"{label} ({lr:g})" for label, lr in at_edge.items())
+    return [f"The lr that was chosen is at the edge of those tried for {names}."] if at_edge else []
 
 
 def setting(study: Study, key: str, methods: Sequence[Method] = ()) -> str:

@@ -1,20 +1,21 @@
 """A study's folder: its datasets, the trials that its methods need, and the results that it has."""
 
 import glob
-import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from d2c import stored
 from d2c.errors import UserError
 from d2c.spec.settings import Settings, format_value
-from d2c.studies.definition import Method
+from d2c.studies.definition import LR_KEYS, Method, MethodOptions, changed_options
+from d2c.studies.lr_search import best_lr, rates_to_try
 from d2c.studies.results import TEST, TUNING, VALIDATION, Result
 
 ON = "on"  # the key of a study's only dataset, which stands in for all of the papers'
 PAPERS, OWN = "reproduce", "study"  # the commands that make each kind of study
+_SEARCH_KEYS = ("tune_lr", "tune_share")  # a method's options that the command line can set for all
 _WRITTEN = ("report.html", "report.md", "tables", "figures", "results", "runs", "slurm", "superseded")
 
 
@@ -45,6 +46,10 @@ def describe_settings(settings: Settings) -> str:
     return ", ".join(f"{key} = {format_value(value)}" for key, value in settings.items())
 
 
+def _search(settings: Settings) -> dict[str, Any]:
+    return {key: settings[key] for key in _SEARCH_KEYS if key in settings}
+
+
 class Study:
     def __init__(self, folder: Path, kind: str = PAPERS) -> None:
         self.folder, self.kind = folder, kind
@@ -60,10 +65,16 @@ class Study:
         self.methods: dict[str, Any] = record.get("methods", {})  # a study file's, as they were last trained
         self.paths: dict[str, Path] = {}  # of the datasets at hand now
 
+    @property
+    def spec_settings(self) -> dict[str, Any]:
+        return {key: value for key, value in self.settings.items() if key not in _SEARCH_KEYS}
+
     def adopt(self, datasets: dict[str, dict[str, Any]], settings: Settings) -> None:
         """Results on other faces never share a folder. Nor do the papers' results under other settings."""
         if taken := [key for key in ("net", "seed", "data") if key in settings]:
             raise UserError(f"{taken[0]} cannot be set for all of a study's runs")
+        if changed_options(MethodOptions(), _search(settings)).tune_lr and LR_KEYS & settings.keys():
+            raise UserError("set either an lr or tune_lr, not both")
         if self.result_paths(self.folder):
             if self.kind == PAPERS and settings != self.settings:
                 before, now = (describe_settings(one) or "the recipes' settings" for one in (self.settings, settings))
@@ -112,18 +123,23 @@ class Study:
         ]
 
     def tuning_trials(self, key: str, method: Method) -> list[Trial]:
-        if (pilot := method.pilot) is None or {"lr", "solver.lr"} & self.settings.keys():
+        """The short runs that choose its lr, as far as they are known: a result at an edge calls for another."""
+        pilot = method if "tune_lr" in self.settings else method.pilot
+        if pilot is None or LR_KEYS & self.settings.keys():
             return []
-        return [Trial(key, pilot, self.splits(key, pilot)[0], 0, lr) for lr in pilot.options.tune_lr]
+        options = changed_options(pilot.options, _search(self.settings))
+        trial = Trial(key, replace(pilot, options=options), self.splits(key, pilot)[0], 0)
+        rates = rates_to_try(options.tune_lr, lambda lr: self.result(replace(trial, lr=lr)))
+        return [replace(trial, lr=lr) for lr in rates]
+
+    def tuning_results(self, key: str, method: Method) -> dict[float, Result]:
+        trials = self.tuning_trials(key, method)
+        return {trial.lr: result for trial in trials if trial.lr and (result := self.result(trial))}
 
     def chosen_lr(self, key: str, method: Method) -> float | None:
-        """The lr of least validation loss, once every one has been tried."""
-        losses = {}
-        for trial in self.tuning_trials(key, method):
-            if (result := self.result(trial)) is None:
-                return None
-            losses[trial.lr] = math.inf if result.validation_loss is None else result.validation_loss
-        return min(losses, key=losses.__getitem__, default=None)
+        """None until every short run has ended."""
+        results = self.tuning_results(key, method)
+        return best_lr(results) if results and len(results) == len(self.tuning_trials(key, method)) else None
 
     def run_folder(self, name: str) -> Path:
         return self.folder / "runs" / name

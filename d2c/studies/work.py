@@ -14,7 +14,7 @@ from d2c.runs.opening import open_generated
 from d2c.runs.prepare import Preparation
 from d2c.spec.fields import RunSpec
 from d2c.spec.settings import without_folders
-from d2c.studies.results import TUNING, VALIDATION, Result, coarse_curves, with_scores
+from d2c.studies.results import TEST, TUNING, Result, coarse_curves, with_scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,8 @@ class Work:
         with open_generated(self.folder, preparation) as run:
             spec = without_folders(self.spec.to_dict())
             result = Result(self.purpose, self.spec.seed, {}, self.command, __version__, spec)
-            result = self._tune(run, engine, result) if self.purpose == TUNING else self._score(run, engine, result)
+            carry_out = self._tune if self.purpose == TUNING else self._score
+            result = carry_out(Driver(run, engine), engine, result)
             replace(result, engines=run.record.engines, files=dict(preparation.identity.files)).write(self.result)
             self._tidy(run)
 
@@ -51,19 +52,18 @@ class Work:
         if run.is_run() and run.record.model and not run.snapshots.folder.exists():
             shutil.rmtree(self.folder)
 
-    def _tune(self, run: RunFolder, engine: Engine, result: Result) -> Result:
+    def _tune(self, driver: Driver, engine: Engine, result: Result) -> Result:
         """An lr is chosen on validation alone: the test faces are not even scored."""
-        driver = Driver(run, engine)
         try:
-            driver.train()
+            result = self._score(driver, engine, result)
         except DivergedError:
             return result
         return replace(result, validation_loss=min(point["loss"] for point in driver.curves.validations.values()))
 
-    def _score(self, run: RunFolder, engine: Engine, result: Result) -> Result:
-        driver = Driver(run, engine)
+    def _score(self, driver: Driver, engine: Engine, result: Result) -> Result:
         driver.train()
-        evaluation = api.evaluate(run.path, data=self.spec.data, validation=self.purpose == VALIDATION, engine=engine)
+        run = driver.run
+        evaluation = api.evaluate(run.path, data=self.spec.data, validation=self.purpose != TEST, engine=engine)
         return replace(
             with_scores(result, evaluation),
             curves=coarse_curves(driver.curves),
