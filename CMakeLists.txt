@@ -2,8 +2,9 @@
 cmake_minimum_required(VERSION 3.25)
 project(d2c LANGUAGES NONE)
 
-set(Python3_FIND_UNVERSIONED_NAMES FIRST)
-find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+# Exactly this version, since onnxruntime has no build for a later one.
+file(STRINGS .python-version python_version)
+find_package(Python3 ${python_version} EXACT REQUIRED COMPONENTS Interpreter)
 
 set(venv "${CMAKE_SOURCE_DIR}/.venv")
 set(bin "${venv}/bin")

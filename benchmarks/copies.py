@@ -31,7 +31,8 @@ def hash_of(path: Path) -> bytes:
 
 
 def correlation(one: Path, other: Path) -> float:
-    return float(np.corrcoef([resize(read_image(path), 32, 32).mean(axis=2).ravel() for path in (one, other)])[0, 1])
+    first, second = (resize(read_image(path), 32, 32).mean(axis=2).ravel() for path in (one, other))
+    return float(np.corrcoef(first, second)[0, 1])
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ class Gpus(Protocol):
         """Why the engine cannot compute on that GPU, or None if it can."""
 
 
-def choose_device(gpus: Gpus, asked: Device | None = None, solver: "Message | None" = None) -> Device:
+def choose_device(gpus: Gpus, asked: Device | None = None, solver: Message | None = None) -> Device:
     """The device that was asked for, else the solver's own, else the first GPU that works, else the CPU."""
     if asked == CPU:
         return CPU

@@ -6,13 +6,11 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
-from typing import TypeVar
 
 from python_layers.errors import UserError
 
 __all__ = ["UserError", "look_up", "reporting_errors", "require_extra"]
 
-T = TypeVar("T")
 
 _EXTRAS = {
     "torch": ("torch", "numba", "onnx"),
@@ -22,7 +20,7 @@ _EXTRAS = {
 }
 
 
-def look_up(choices: Mapping[str, T], name: str, what: str) -> T:
+def look_up[T](choices: Mapping[str, T], name: str, what: str) -> T:
     if name not in choices:
         raise UserError(f"unknown {what} {name!r}; choose from {', '.join(choices)}")
     return choices[name]

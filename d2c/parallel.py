@@ -5,14 +5,11 @@ import signal
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
-from typing import TypeVar
 
 import cv2
 
 from d2c.machine import core_count, die_with_parent
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _BYTES_AHEAD = 64_000_000  # so that the workers go on while the reader waits for the disk
 
 
@@ -21,11 +18,13 @@ def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def _apply(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def _apply[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     return [function(item) for item in items]
 
 
-def map_images(function: Callable[[Item], Result], items: Sequence[Item], detects: bool, side: int) -> Iterator[Result]:
+def map_images[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item], detects: bool, side: int
+) -> Iterator[Result]:
     """In order, and only a little ahead of the reader, so that memory stays flat. Results hold faces of `side`."""
     workers, face_bytes = core_count(), 3 * side**2
     chunk = 1 + min(3, len(items) // (8 * workers)) if detects else max(48, 2_000_000 // face_bytes)

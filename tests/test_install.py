@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -32,7 +31,7 @@ def test_the_wheel_has_every_file_of_the_packages(tmp_path):
 def test_it_works_with_the_lowest_versions_that_it_declares(caffe, tmp_path):
     dependencies = (ROOT / "pyproject.toml").read_text().partition("[project.optional-dependencies]")[0]
     declared = re.findall(r'^    "([\w-]+>=[\d.]+)', dependencies, re.MULTILINE)
-    lowest = [f"{line.replace('>=', '==')}.*" for line in declared if not line.startswith("tomli")]
+    lowest = [f"{line.replace('>=', '==')}.*" for line in declared]
     python = tmp_path / "env/bin/python"
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
     extras = ["pytest", "hypothesis", "openpyxl", "face-recognition-models"]
@@ -61,7 +60,7 @@ def test_a_new_user_installs_it_and_trains_on_caffe(caffe, shared, home, way):
     python, user = sys.executable, {}
     if os.geteuid() == 0:
         subprocess.run(["chown", "-R", str(NOBODY), home], check=True)
-        python, user = shutil.which("python3", path=os.defpath), {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+        python, user = sys._base_executable, {"user": NOBODY, "group": NOBODY, "extra_groups": []}
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("D2C_", "XDG_", "PYTHON", "OMP_"))}
     environment |= {"HOME": str(home), "PATH": f"{home / 'env/bin'}{os.pathsep}{os.defpath}"}
 

@@ -93,7 +93,7 @@ def test_clips_first_layers_stay_as_they_are_on_both_engines(caffe, small, tmp_p
     for engine in ("caffe", "torch"):
         d2c(f"train --net best --engine {engine} --max-iter 2 --batch-size 4 --data", small, "--out", tmp_path / engine)
         before, after = (read_weights(find_weights(tmp_path / engine / name)) for name in ("start.caffemodel", ""))
-        changed = {name for name in before if not all(map(np.array_equal, before[name], after[name]))}
+        changed = {name for name in before if not all(map(np.array_equal, before[name], after[name], strict=True))}
         assert {"layer2.0.conv1", "layer2.0.bn1", "layer4.2.conv3"} <= changed
         assert not [name for name in changed if name.startswith(("conv", "bn", "layer1"))]
 

@@ -42,7 +42,7 @@ def test_the_memory_estimate_covers_what_caffe_takes(caffe, paper, tmp_path):
         try:
             peak = max(peak, sum(one.memory_info().rss for one in [parent, *parent.children(recursive=True)]))
             parent.wait(0.05)
-        except (psutil.NoSuchProcess, psutil.TimeoutExpired):
+        except psutil.NoSuchProcess, psutil.TimeoutExpired:
             pass
     assert steps_taken(tmp_path) == 1, process.communicate()[0]
     estimate = training_bytes(read_net(tmp_path / "train_val.prototxt"), read_solver(tmp_path / "solver.prototxt"))

@@ -30,7 +30,7 @@ def environment_folder(name: str, lists: Sequence[str]) -> Path:
     return cache_folder() / f"{name}-{digest[:10]}"
 
 
-def _record(line: str) -> "RepoDataRecord":
+def _record(line: str) -> RepoDataRecord:
     from rattler import BuildString, Channel, PackageRecord, RepoDataRecord
 
     subdir, file, kind, checksum = line.split()

@@ -31,7 +31,7 @@ def read_net_if_possible(path: Path) -> Message:
     """An empty net if the file is beyond our schema. Caffe then runs it as it is, or says what is wrong with it."""
     try:
         return read_net(path)
-    except (UserError, OSError):
+    except UserError, OSError:
         return NetParameter()
 
 

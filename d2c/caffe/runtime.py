@@ -88,7 +88,7 @@ class Runtime:
         name = f" ({visible_gpus()[device].name})" if device < self.gpu_count() else ""
         return f"{self.description} on GPU {device}{name}"
 
-    def choose_device(self, asked: Device | None = None, solver: "Message | None" = None) -> Device:
+    def choose_device(self, asked: Device | None = None, solver: Message | None = None) -> Device:
         """By the one rule. If nobody asked for the CPU and yet it is used, it says why each GPU stays idle."""
         device = choose_device(self, asked, solver)
         wanted_cpu = asked == CPU or (solver is not None and solver.HasField("solver_mode"))

@@ -5,7 +5,7 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from d2c.devices import CPU
 from d2c.spec.settings import parse_setting
@@ -14,11 +14,10 @@ if TYPE_CHECKING:
     from d2c.engines import Engine
     from d2c.serving.predictor import Predictor
 
-Number = TypeVar("Number", int, float)
 PROFILES = ("paper", "small")
 
 
-def at_least(kind: type[Number], least: float) -> Callable[[str], Number]:
+def at_least[Number: (int, float)](kind: type[Number], least: float) -> Callable[[str], Number]:
     def number(text: str) -> Number:
         value = kind(text)
         if not math.isfinite(value) or not least <= value < 2**31:
@@ -44,7 +43,7 @@ def add_engine(parser: ArgumentParser, gpu: bool = True) -> None:
     where.add_argument("--cpu", dest="device", action="store_const", const=CPU, help="use no GPU")
 
 
-def announce(engine: "Engine | Predictor") -> None:
+def announce(engine: Engine | Predictor) -> None:
     """Every command that computes says what on. Standard output is kept for its results."""
     print(f"Using {engine.version()}", file=sys.stderr, flush=True)
 

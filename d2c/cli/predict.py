@@ -58,12 +58,12 @@ def _model_and_photos(options: Namespace) -> tuple[str, list[str]]:
     return first, others
 
 
-def _cells(row: "Prediction", digits: int) -> list[object]:
+def _cells(row: Prediction, digits: int) -> list[object]:
     ages = [None if age is None else round(age, digits) for age in (row.age, row.age_low, row.age_high)]
     return [row.file, *(row.box or (None,) * 4), *ages, row.gender, row.error, row.note]
 
 
-def _print_table(rows: Sequence["Prediction"]) -> None:
+def _print_table(rows: Sequence[Prediction]) -> None:
     table = [_COLUMNS, *(["" if cell is None else str(cell) for cell in _cells(row, 1)] for row in rows)]
     columns = [
         [cell.ljust(max(map(len, cells))) for cell in cells] for cells in zip(*table, strict=True) if any(cells[1:])

@@ -33,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_running(parser)
 
 
-def _gather_datasets(study: "Study", options: Namespace) -> None:
+def _gather_datasets(study: Study, options: Namespace) -> None:
     from d2c.datasets.table import Dataset
     from d2c.studies import sources
     from d2c.studies.study import ON

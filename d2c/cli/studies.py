@@ -36,7 +36,7 @@ def add_running(parser: ArgumentParser) -> None:
     only("--report-only", action="store_true", help="write the report from the results so far")
 
 
-def study_engines(study: "Study", options: Namespace) -> list["Engine"]:
+def study_engines(study: Study, options: Namespace) -> list[Engine]:
     """One for each device. Unless an engine is named, a study goes on with its own."""
     from d2c.runs.folder import parse_engine_label
     from d2c.studies.slurm import parse_slurm
@@ -56,7 +56,7 @@ def study_engines(study: "Study", options: Namespace) -> list["Engine"]:
     return engines
 
 
-def _print_plan(planner: "Planner", trials: Sequence["Trial"], engine: "Engine") -> None:
+def _print_plan(planner: Planner, trials: Sequence[Trial], engine: Engine) -> None:
     from d2c.studies.measure import estimate
     from d2c.studies.runner import unfinished
 
@@ -79,10 +79,10 @@ def _print_plan(planner: "Planner", trials: Sequence["Trial"], engine: "Engine")
 
 
 def run_study(
-    study: "Study",
-    trials: Sequence["Trial"],
-    reported: Sequence[tuple[str, "Method"]],
-    engines: Sequence["Engine"],
+    study: Study,
+    trials: Sequence[Trial],
+    reported: Sequence[tuple[str, Method]],
+    engines: Sequence[Engine],
     options: Namespace,
 ) -> list[str]:
     """Train the trials, or in a dry run list them. Returns a line for each failure."""

@@ -42,7 +42,7 @@ def _print_spec(options: Namespace, settings: dict[str, Any]) -> None:
     print(format_settings(spec.to_dict()))
 
 
-def _train(options: Namespace, settings: dict[str, Any]) -> "RunFolder":
+def _train(options: Namespace, settings: dict[str, Any]) -> RunFolder:
     from d2c import api
     from d2c.caffe.prototxt import read_solver
     from d2c.engines import open_engine

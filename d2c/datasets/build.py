@@ -141,7 +141,7 @@ def _sides_to_keep(earlier: Dataset | None, packed: _Faces, protocol: str, seed:
         return {}
     try:
         return earlier_sides(earlier, packed.faces, packed.hashes)
-    except (UserError, OSError):
+    except UserError, OSError:
         return {}
 
 

@@ -90,7 +90,7 @@ def file_stamps(root: Path, records: list[Record]) -> list[Stamp]:
         try:
             status = os.stat(os.path.join(root, record.file))
             stamps.append((status.st_size, status.st_mtime_ns))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             stamps.append(None)
     return stamps
 

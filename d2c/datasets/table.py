@@ -72,7 +72,7 @@ class Dataset:
         columns = read_face_table(str(self.folder), self.metadata, _COLUMNS)
         readers: list[Any] = [unescaped if column.type is str else column.type for column in fields(Face)]
         try:
-            return list(map(Face, *map(map, readers, columns)))
+            return list(map(Face, *map(map, readers, columns, strict=True), strict=True))
         except ValueError as error:
             raise UserError(f"{self.folder / 'faces.csv'} has been changed and cannot be read ({error})") from error
 

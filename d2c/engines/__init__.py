@@ -65,7 +65,7 @@ class Engine(Protocol):
     def version(self) -> str:
         """The engine and the device that it computes on, in words."""
 
-    def train(self, job: Job) -> Generator[Event, None, None]:
+    def train(self, job: Job) -> Generator[Event]:
         """Closing the generator ends the training at once."""
 
     def interrupt(self) -> None:

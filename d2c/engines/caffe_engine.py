@@ -104,7 +104,7 @@ class CaffeEngine:
         if self._process:
             self._process.send_signal(signal.SIGINT)
 
-    def train(self, job: Job) -> Generator[Event, None, None]:
+    def train(self, job: Job) -> Generator[Event]:
         solver, variables = _fit_to_caffe(job)
         arguments = [self.runtime.program("caffe"), "train", "-solver", str(solver)]
         gpu = None if self.device == CPU else self.device

@@ -57,7 +57,7 @@ def _read_file(path: Path | str) -> bytes:
 def _decoding() -> Iterator[None]:
     try:
         yield
-    except (UnusableImageError, MemoryError):
+    except UnusableImageError, MemoryError:
         raise
     except Image.DecompressionBombError as error:
         raise UnusableImageError(_TOO_LARGE) from error

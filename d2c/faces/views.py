@@ -22,10 +22,10 @@ class View:
     pixels: Array
     to_photo: Array  # 2x3, between coordinates in which a pixel's centre is at +0.5
 
-    def _derived(self, pixels: Array, to_self: Array) -> "View":
+    def _derived(self, pixels: Array, to_self: Array) -> View:
         return View(pixels, self.to_photo @ np.vstack([to_self, [0, 0, 1]]))
 
-    def scaled(self, side: int) -> "View":
+    def scaled(self, side: int) -> View:
         height, width = self.pixels.shape
         if side == max(height, width):
             return self
@@ -33,14 +33,14 @@ class View:
         to_self = np.array([[width / across, 0, 0], [0, height / down, 0]])
         return self._derived(resize(self.pixels, across, down), to_self)
 
-    def turned(self, quarters: int) -> "View":
+    def turned(self, quarters: int) -> View:
         view = self
         for _ in range(quarters):
             to_view = np.array([[0, -1, view.pixels.shape[1]], [1, 0, 0]])
             view = view._derived(cv2.rotate(view.pixels, cv2.ROTATE_90_COUNTERCLOCKWISE), to_view)
         return view
 
-    def window(self, centre: Array, side: int, scale: float = 1, tilt: float = 0) -> "View":
+    def window(self, centre: Array, side: int, scale: float = 1, tilt: float = 0) -> View:
         """A square of `side` pixels around `centre`, magnified by `scale`."""
         matrix: Array = cv2.getRotationMatrix2D((float(centre[0]), float(centre[1])), tilt, scale)
         matrix[:, 2] += side / 2 - centre
@@ -75,7 +75,7 @@ class Detection:
     def centre(self) -> Array:
         return self.in_photo(self.centre_in_view)
 
-    def overlaps(self, other: "Detection") -> bool:
+    def overlaps(self, other: Detection) -> bool:
         return bool(np.hypot(*(self.centre - other.centre)) <= max(self.width, other.width) / 2)
 
     @property

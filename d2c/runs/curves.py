@@ -84,5 +84,5 @@ def last_iteration(path: Path, since: float) -> int | None:
             file.seek(max(0, status.st_size - _TAIL_BYTES))
             lines = file.read().split(b"\n")
         return int(json.loads(lines[-2])["iteration"]) if status.st_mtime >= since else None
-    except (OSError, IndexError, ValueError):  # it has not begun, or is being rewritten
+    except OSError, IndexError, ValueError:  # it has not begun, or is being rewritten
         return None

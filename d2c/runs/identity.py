@@ -30,7 +30,7 @@ class Identity:
         settings = json.loads(json.dumps(self.settings), parse_int=float)  # 1 and 1.0 are one value
         return digest(json.dumps([settings, self.files], sort_keys=True).encode())
 
-    def differences(self, now: "Identity") -> list[str]:
+    def differences(self, now: Identity) -> list[str]:
         """How `now` differs, in words.
 
         Only what was recorded can be said to have changed. A new file or loss setting shows in the generated net.
@@ -45,7 +45,7 @@ class Identity:
             changed = [name for name in changed if name not in (NET, SOLVER)]
         return settings + [f"{name} has changed" for name in changed]
 
-    def without_seed(self) -> "Identity":
+    def without_seed(self) -> Identity:
         return Identity({key: value for key, value in self.settings.items() if key != "seed"}, self.files)
 
 

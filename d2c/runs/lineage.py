@@ -34,7 +34,7 @@ class Lineage:
     seen_blob: Array | None
 
     @classmethod
-    def of(cls, model: Message, path: Path) -> "Lineage":
+    def of(cls, model: Message, path: Path) -> Lineage:
         metadata, seen_blob = {}, None
         for layer in model.layer:
             if is_python(layer, "PairData") and len(layer.blobs) == 2:

@@ -38,7 +38,7 @@ class Snapshots:
         try:
             layers = read_binary(self.model(iteration), NetParameter).layer
             state = read_binary(self.state(iteration), SolverState)
-        except (UserError, FileNotFoundError):
+        except UserError, FileNotFoundError:
             return False
         blobs = sum(len(layer.blobs) for layer in layers if not is_python(layer, "SeenFaces"))  # it has no history
         # A file cut between two fields still parses. current_step is written last; Adam has two slots a blob.

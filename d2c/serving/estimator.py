@@ -26,7 +26,7 @@ class Estimates:
 
 
 class Estimator:
-    def __init__(self, forward: "Forward", metadata: dict[str, Any]) -> None:
+    def __init__(self, forward: Forward, metadata: dict[str, Any]) -> None:
         """`metadata` is what the data layer stored in the model."""
         self.forward, self.metadata = forward, metadata
         self.spec = InputSpec(**metadata["input"])

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 from PIL.Image import Image
@@ -18,8 +17,8 @@ from python_layers.common import Array
 
 NO_FACE = "no face found"
 
-Photo: TypeAlias = str | os.PathLike[str] | Array | Image
-_Named: TypeAlias = tuple[str, Array | Image | None]  # with its pixels, unless the name is a file's
+type Photo = str | os.PathLike[str] | Array | Image
+type _Named = tuple[str, Array | Image | None]  # with its pixels, unless the name is a file's
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ class Predictor:
             text += f" Its 90% interval was calibrated on {faces_behind(self._interval, metadata):,} faces."
         return text
 
-    def __enter__(self) -> "Predictor":
+    def __enter__(self) -> Predictor:
         return self
 
     def __exit__(self, *exception: object) -> None:

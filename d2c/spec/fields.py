@@ -97,7 +97,7 @@ class RunSpec:
         return dict(to_plain(self))
 
     @staticmethod
-    def from_dict(values: Mapping[str, Any]) -> "RunSpec":
+    def from_dict(values: Mapping[str, Any]) -> RunSpec:
         """Checks the type and the range of every field."""
         from pydantic import ValidationError
 

@@ -18,7 +18,7 @@ class Recipe:
     tuning_lr_share: float = 1  # of that lr, for a start from a model that has been trained on faces
     least_iterations: int = 1  # where the recipe's epochs would be fewer
 
-    def changed(self, settings: Mapping[str, Any]) -> "Recipe":
+    def changed(self, settings: Mapping[str, Any]) -> Recipe:
         return replace(self, settings={**self.settings, **settings})
 
 

@@ -2,22 +2,17 @@
 
 import itertools
 import re
-import sys
+import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from d2c.errors import UserError, look_up
 from d2c.files import read_user_text
 from d2c.spec.settings import flatten, format_value, merged, without_folders
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 LR_KEYS = {"lr", "solver.lr"}
 _SYMBOLS = {"alpha": "\N{GREEK SMALL LETTER ALPHA}", "beta": "β", "missing_ages": "T"}
@@ -66,7 +61,7 @@ class Method:
     own_point: Mapping[str, Any] = field(compare=False)  # its values in its own sweep
     shared_point: Mapping[str, Any] = field(compare=False)  # and in the sweep of the whole study
     baseline: str = field(default="", compare=False)  # the name of the method that it is compared with
-    pilot: "Method | None" = field(default=None, compare=False)  # whose short runs choose its lr
+    pilot: Method | None = field(default=None, compare=False)  # whose short runs choose its lr
 
     def recipe(self) -> dict[str, Any]:
         """All that the file says of how it is trained."""
@@ -86,10 +81,7 @@ class Definition:
     methods: dict[str, Method]
 
 
-Model = TypeVar("Model", bound=BaseModel)
-
-
-def _checked(model: type[Model], values: Mapping[str, Any], where: str = "") -> Model:
+def _checked[Model: BaseModel](model: type[Model], values: Mapping[str, Any], where: str = "") -> Model:
     try:
         return model.model_validate(values)
     except ValidationError as error:

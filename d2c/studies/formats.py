@@ -50,5 +50,5 @@ def terminal(sheet: Sheet) -> str:
     rows = [[plain(str(column)) for column in sheet.columns]]
     rows += [[plain(str(cell)) for cell in row] for row in sheet.rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    lines = ("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
     return "\n".join([*lines, plain(sheet.full_caption)])

@@ -47,7 +47,7 @@ class Result:
         return Identity(settings_of(RunSpec.from_dict(self.spec)) if self.spec else {}, self.files)
 
     @staticmethod
-    def read(path: Path) -> "Result":
+    def read(path: Path) -> Result:
         try:
             return Result(**stored.read("result", path))
         except TypeError as error:

@@ -37,7 +37,7 @@ class Number:
     signed: bool = False
 
     @staticmethod
-    def over_seeds(values: Sequence[float], digits: int = 2) -> "Number":
+    def over_seeds(values: Sequence[float], digits: int = 2) -> Number:
         spread = float(np.std(values, ddof=1)) if len(values) > 1 else None
         return Number(float(np.mean(values)), digits, spread, len(values))
 

@@ -12,7 +12,7 @@ from python_layers.common import Array
 BUCKETS = 20
 LEVEL = 0.05
 _LEAST_P = 1e-9
-Buckets = dict[str, list[float]]  # "sum" of the per-face values and "count" of the faces, per bucket
+Buckets = dict[str, Sequence[float]]  # "sum" of the per-face values and "count" of the faces, per bucket
 
 
 def bucket_sums(faces: Sequence[Face], values: Array) -> Buckets:

@@ -1,7 +1,7 @@
 """What the CPU kernels share: how they are compiled, and how they read and write bf16, which numpy lacks."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -9,15 +9,13 @@ import torch
 
 from python_layers.common import Array
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 # The two share one OpenMP pool, which numba widens to every core when it starts.
 _threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
 numba.set_num_threads(_threads)
 torch.set_num_threads(_threads)
 
 
-def compiled(parallel: bool = False) -> Callable[[Function], Function]:
+def compiled[Function: Callable[..., Any]](parallel: bool = False) -> Callable[[Function], Function]:
     # No flag that assumes finite numbers: a diverged run must still show as one.
     options = {"parallel": parallel, "fastmath": {"contract", "arcp", "afn", "reassoc", "nsz"}, "error_model": "numpy"}
 

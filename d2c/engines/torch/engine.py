@@ -52,7 +52,7 @@ class TorchEngine:
     def interrupt(self) -> None:
         self._interrupted = True
 
-    def train(self, job: Job) -> Generator[Event, None, None]:
+    def train(self, job: Job) -> Generator[Event]:
         self._interrupted = False
         if self.device == CPU:
             keep_freed_memory()

@@ -3,12 +3,10 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-
-Result = TypeVar("Result")
 
 
 @contextmanager
@@ -64,7 +62,7 @@ class Fused:
             return self.function(*arguments)
 
 
-class Recorded(Generic[Result]):
+class Recorded[Result]:
     """A function of named tensors, recorded as a CUDA graph and replayed without Python.
 
     The function must not read from the device. Each replay overwrites the tensors that the last one returned.

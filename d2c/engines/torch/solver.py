@@ -45,7 +45,7 @@ def _forward_backward(net: TorchNet, learnt: list[Tensor], inputs: dict[str, Ten
     outputs = net.losses(inputs)
     gradients = torch.autograd.grad(outputs["loss"], learnt, allow_unused=True)
     values = torch.stack([value.detach() for value in outputs.values()])
-    return list(outputs), values, list(map(_in_layout_of, learnt, gradients))
+    return list(outputs), values, list(map(_in_layout_of, learnt, gradients, strict=True))
 
 
 def _to_blobs(tensors: list[Tensor]) -> list[Message]:

@@ -122,5 +122,6 @@ class MapSpectra:
         kernels = _reorder(weight.permute(0, 2, 3, 1).reshape(self.group, -1, kernel**2, inputs), (2, 0, 3, 1))
         taps = (self.of_taps @ kernels.view(kernel**2, -1)).view(len(spectra), inputs, -1)
         summed = self.inverse @ spectra.bmm(taps).view(len(self.of_maps), -1)
-        y = _reorder(summed.view(height * width * self.group, count, -1), (1, 0, 2)).view(count, height, width, outputs)
+        y: Tensor = _reorder(summed.view(height * width * self.group, count, -1), (1, 0, 2))
+        y = y.view(count, height, width, outputs)
         return (y if bias is None else y + bias).permute(0, 3, 1, 2)
