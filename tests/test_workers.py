@@ -20,7 +20,7 @@ from d2c.errors import UserError
 from d2c.machine import _control_group_limits
 from d2c.studies.measure import seconds_per_step
 from d2c.studies.slurm import SlurmTask, parse_slurm, resources, warning_seconds
-from d2c.studies.workers import Machine
+from d2c.studies.workers import Machine, thread_limit
 
 GB = 10**9
 
@@ -137,3 +137,9 @@ def test_workers_and_their_caffe_end_with_a_killed_study(caffe, small, tmp_path)
     process.communicate()
     _, left = psutil.wait_procs(family, timeout=10)
     assert len(family) >= 2 and all(one.status() == psutil.STATUS_ZOMBIE for one in left)
+
+
+@pytest.mark.parametrize(("given", "expected"), [("1", "1"), ("64", "4"), ("", "4"), ("0", "4")])
+def test_a_worker_gets_no_more_threads_than_the_user_allows(monkeypatch, given, expected):
+    monkeypatch.setenv("OMP_NUM_THREADS", given)
+    assert thread_limit(4) == {"OMP_NUM_THREADS": expected}

@@ -41,17 +41,25 @@ def _log_of(work: Work) -> Path:
     return work.folder.with_name(f"{work.folder.name}.log")
 
 
+def thread_limit(share: int) -> dict[str, str]:
+    """A worker's share of the cores, in the variable that PyTorch, MKL and OpenBLAS all obey.
+
+    A user's lower limit stands: they may share the cores with other work, and there waiting threads cost tenfold.
+    """
+    given = os.environ.get("OMP_NUM_THREADS", "")
+    return {"OMP_NUM_THREADS": str(min(share, int(given) or share) if given.isdecimal() else share)}
+
+
 def start_worker(work: Work, device: Device, threads: int) -> subprocess.Popen[bytes]:
     """The worker reads its work from standard input, and stops if that closes, as it does when we die."""
     work.folder.parent.mkdir(parents=True, exist_ok=True)
-    limits = {"OMP_NUM_THREADS": str(threads)}  # which PyTorch, MKL and OpenBLAS all obey
     with _log_of(work).open("w") as log:
         process = subprocess.Popen(
             [sys.executable, "-m", "d2c.studies.workers"],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
-            env=os.environ | limits,
+            env=os.environ | thread_limit(threads),
         )
     pipe = cast(IO[bytes], process.stdin)
     with suppress(BrokenPipeError):  # its log says why it did not start
