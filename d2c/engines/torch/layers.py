@@ -19,6 +19,11 @@ def relu(context: Context, layer: Message, x: Tensor) -> Operation:
     return (lambda x: F.leaky_relu(x, slope)) if slope else F.relu
 
 
+def relu_in_place(x: Tensor) -> Tensor:
+    """But never in a view, for which autograd would copy the gradient three times, and into another layout."""
+    return x.relu_() if x._base is None else x.relu()
+
+
 def dropout(context: Context, layer: Message, x: Tensor) -> Operation:
     ratio = layer.dropout_param.dropout_ratio
     if not context.training or not ratio:

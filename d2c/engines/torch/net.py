@@ -10,7 +10,7 @@ from torch import Tensor
 
 from d2c.caffe.schema import Message
 from d2c.engines.torch.context import Context, Operation
-from d2c.engines.torch.layers import LAYERS, batch_norm
+from d2c.engines.torch.layers import LAYERS, batch_norm, relu_in_place
 from d2c.engines.torch.pooling import relu_lrn_on_gpu, relu_to_pool_on_cpu
 from d2c.engines.torch.python_layer import PythonLayer
 from d2c.engines.torch.rank_stop import RankStop
@@ -124,7 +124,7 @@ class TorchNet:
             if fused := self._fused_with_relu(layers, index, inputs[0]):
                 return fused
             if index and layers[index - 1].type in _OVERWRITABLE and _only_feeds(layers, index - 1, "ReLU"):
-                return torch.relu_, 1
+                return relu_in_place, 1
         may_fuse = layer.type == "Pooling" and self.context.tuning == "cpu" and _reads_rectified(layers, index)
         if may_fuse and (kernel := relu_to_pool_on_cpu(None, layer, inputs[0])):
             return kernel, 1
