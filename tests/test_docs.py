@@ -2,7 +2,10 @@
 
 import re
 import shlex
+import shutil
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from support import ROOT, d2c
 
@@ -11,22 +14,40 @@ from d2c.studies.catalog import METHODS
 from d2c.studies.paper_report import asked_so_far, paper_report
 from d2c.studies.report import report_markdown
 from d2c.studies.results import Result
+from d2c.studies.scores import seed_values
 from d2c.studies.study import ON, Study
+from d2c.studies.verdicts import judge_claims
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+RESULTS = ROOT / "docs/results"
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", RESULTS / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_report_and_the_readmes_verdicts_come_from_the_result_files():
-    study = Study(ROOT / "docs/results")
+def test_the_report_and_the_readmes_figures_come_from_the_result_files():
+    study, readme = Study(RESULTS), PAGES[0].read_text(encoding="utf-8")
     report = paper_report(study, asked_so_far(study))
-    assert (ROOT / "docs/results/report.md").read_text(encoding="utf-8") == report_markdown(report)
-    claims = {}
-    for claim, outcome, *_ in report.sheets[0].rows:
-        claims.setdefault(outcome, []).append(claim)
-    expected = {outcome: "; ".join(texts) for outcome, texts in claims.items()}
-    expected["unresolved"] = f"The other {len(claims['unresolved'])}"
-    row = r"^\| (holds|contradicted|smaller than published|confounded|unresolved) \| (.*) \|$"
-    assert dict(re.findall(row, PAGES[0].read_text(encoding="utf-8"), re.MULTILINE)) == expected
+    assert (RESULTS / "report.md").read_text(encoding="utf-8") == report_markdown(report)
+    for one in judge_claims(study, report.methods)[ON]:
+        low, high = (100 * end / one.difference.reference for end in one.difference.interval())
+        ours = f"{one.difference.relative:+.1%} ({low:+.1f} to {high:+.1f})"
+        published = "" if one.published is None else f"{one.published:+.1%}"
+        assert f"| {one.claim.text} | {published} | {ours} | {one.outcome} |" in readme
+    errors = list(seed_values(study, ON, METHODS["d2c"], "mae").values())
+    assert f"the mean of {len(errors)} seeds | {np.mean(errors):.2f} |" in readme
+
+
+def test_the_results_drop_no_seed():
+    seeds = [list(Study(RESULTS).results(ON, METHODS[name])) for name in ("base", "chl", "d2c")]
+    assert seeds[0] and seeds == [list(range(len(seeds[0])))] * 3
+
+
+def test_a_claim_whose_sides_ran_on_different_engines_is_confounded(tmp_path):
+    shutil.copytree(RESULTS / "results", tmp_path / "results")
+    shutil.copy(RESULTS / "study.json", tmp_path)
+    path = tmp_path / "results/base-given-seed0.json"
+    replace(Result.read(path), engines={"caffe": "Caffe"}).write(path)
+    shown = [(ON, method) for method in METHODS.values()]
+    judged = judge_claims(Study(tmp_path), shown)[ON]
+    assert [one.claim.text for one in judged if one.outcome == "confounded"] == ["CHL beats base"]
 
 
 def test_the_manuals_new_loss_becomes_a_latex_table(caffe, small, tmp_path):
@@ -38,7 +59,7 @@ def test_the_manuals_new_loss_becomes_a_latex_table(caffe, small, tmp_path):
     assert len(re.findall(r"^(L1|Log-cosh, weight = (0.5|2)) & .*\d\.\d\d", table, re.MULTILINE)) == 3
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere_and_commands_parse(page):
     text = page.read_text()
     assert [link for link in re.findall(r"\]\(([^)#]+)", text) if not (page.parent / link).exists()] == []
@@ -47,8 +68,8 @@ def test_links_lead_somewhere_and_commands_parse(page):
 
 
 def test_the_pilots_tables_come_from_its_result_files():
-    page = (ROOT / "docs/reproducing.md").read_text(encoding="utf-8")
-    study = Study(ROOT / "docs/results/utkface")
+    page = (RESULTS / "README.md").read_text(encoding="utf-8")
+    study = Study(RESULTS)
     rates = [float(lr) for lr in re.findall(r"lr ([\d.]+) \|", page)]
     for name in ("base", "chl", "d2c"):
         results, chosen = study.tuning_results(ON, METHODS[name]), study.chosen_lr(ON, METHODS[name])
@@ -56,7 +77,7 @@ def test_the_pilots_tables_come_from_its_result_files():
         cells = {lr: f"{result.scores['validation_mae']:.2f}" for lr, result in results.items()}
         cells[chosen] = f"**{cells[chosen]}**"
         assert f"| `{name}` | {' | '.join(cells.get(lr, '-') for lr in rates)} |" in page
-    longer = map(Result.read, Study.result_paths(ROOT / "docs/results/pilot"))
+    longer = map(Result.read, Study.result_paths(RESULTS / "pilot"))
     for result in [study.tuning_results(ON, METHODS["base"])[0.001], *longer]:
         errors = result.curves["training"][1][-1], result.scores["validation_mae"]
         assert f"| {result.iterations:,} | {errors[0]:.2f} | {errors[1]:.2f} |" in page

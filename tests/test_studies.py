@@ -165,6 +165,8 @@ def test_the_command_line_gives_each_method_its_own_search_which_goes_past_the_e
         assert {3e-4, 1e-3, 1e9} <= errors.keys() and 1 not in errors
         assert trained["solver"]["lr"] == min(sorted(errors), key=errors.get)
         assert {one["spec"]["schedule"]["max_iter"] for one in tried} == {4}
+        remark = " (at the edge of those tried)" if trained["solver"]["lr"] == min(errors) else ""
+        assert f"{trained['solver']['lr']:g}{remark} for {name}" in (tmp_path / "out/report.md").read_text()
 
 
 def short_run(mae, loss=1.0):

@@ -74,13 +74,16 @@ def difference(study: Study, key: str, first: Method, second: Method, metric: st
 
 
 def _lr_notes(study: Study, key: str, methods: Sequence[Method]) -> list[str]:
-    at_edge = {}
+    """A reader must see where the compared nets had different rates, and where a better one may lie untried."""
+    chosen = {}
     for method in methods:
         results = study.tuning_results(key, method)
-        if len(results) > 1 and study.results(key, method) and (lr := best_lr(results)) in (min(results), max(results)):
-            at_edge[study.tuning_trials(key, method)[0].method.label] = lr
-    names = "; ".join(f"{label} ({lr:g})" for label, lr in at_edge.items())
-    return [f"The lr that was chosen is at the edge of those tried for {names}."] if at_edge else []
+        if len(results) > 1 and study.results(key, method):
+            lr = best_lr(results)
+            remark = " (at the edge of those tried)" if lr in (min(results), max(results)) else ""
+            chosen[study.tuning_trials(key, method)[0].method.label] = f"{lr:g}{remark}"
+    rates = "; ".join(f"{lr} for {label}" for label, lr in chosen.items())
+    return [f"The lr was chosen on validation faces: {rates}."] if chosen else []
 
 
 def setting(study: Study, key: str, methods: Sequence[Method] = ()) -> str:
