@@ -21,7 +21,7 @@ def relu(context: Context, layer: Message, x: Tensor) -> Operation:
 
 def relu_in_place(x: Tensor) -> Tensor:
     """But never in a view, for which autograd would copy the gradient three times, and into another layout."""
-    return x.relu_() if x._base is None else x.relu()
+    return torch.relu_(x) if x._base is None else F.relu(x)
 
 
 def dropout(context: Context, layer: Message, x: Tensor) -> Operation:
