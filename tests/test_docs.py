@@ -26,11 +26,14 @@ def test_the_report_and_the_readmes_figures_come_from_the_result_files():
     study, readme = Study(RESULTS), PAGES[0].read_text(encoding="utf-8")
     report = paper_report(study, asked_so_far(study))
     assert (RESULTS / "report.md").read_text(encoding="utf-8") == report_markdown(report)
+    expected = []
     for one in judge_claims(study, report.methods)[ON]:
         low, high = (100 * end / one.difference.reference for end in one.difference.interval())
         ours = f"{one.difference.relative:+.1%} ({low:+.1f} to {high:+.1f})"
         published = "" if one.published is None else f"{one.published:+.1%}"
-        assert f"| {one.claim.text} | {published} | {ours} | {one.outcome} |" in readme
+        expected.append(f"| {one.claim.text} | {published} | {ours} | {one.outcome} |")
+    row = r"^\|.* \| (?:holds|contradicted|smaller than published|confounded|unresolved) \|$"
+    assert re.findall(row, readme, re.MULTILINE) == expected
     errors = list(seed_values(study, ON, METHODS["d2c"], "mae").values())
     assert f"the mean of {len(errors)} seeds | {np.mean(errors):.2f} |" in readme
 
