@@ -12,6 +12,7 @@ from typing import IO
 from d2c.errors import UserError
 
 MAX_TEXT_BYTES = 200_000_000
+_SCRATCH = ".partial"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
@@ -19,7 +20,8 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".partial.{path.name}")
+    # Each writer has its own, as a study's workers may all fill one cache file at once.
+    scratch = path.with_name(f"{_SCRATCH}.{os.urandom(4).hex()}.{path.name}")
     try:
         yield scratch
         scratch.replace(path)
@@ -28,6 +30,11 @@ def replacing(path: Path) -> Iterator[Path]:
         raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def scratch_files(folder: Path) -> list[Path]:
+    """In a folder that nobody is writing to, these were left by a killed process."""
+    return list(folder.glob(f"{_SCRATCH}.*"))
 
 
 def write_file(path: Path, content: str | bytes) -> None:

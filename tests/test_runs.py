@@ -156,6 +156,13 @@ def test_a_run_that_a_plateau_ended_goes_on_to_a_raised_cap(small, tmp_path):
     assert read_solver(tmp_path / "solver.prototxt").stepvalue == drops
 
 
+def test_a_snapshot_that_a_kill_cut_short_is_removed(run):
+    half = run / "snapshots/.partial.0a1b2c3d.net_iter_900.caffemodel"
+    half.write_text("half")
+    d2c("train --max-iter 8 --resume", run)
+    assert not half.exists()
+
+
 def test_weights_take_a_run(run, small, tmp_path):
     d2c(QUICK, small, "--lr 1e-12 --weights", run, "--out", tmp_path / "child")
     parent, child = (read_weights(RunFolder(path).final_model()) for path in (run, tmp_path / "child"))

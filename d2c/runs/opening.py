@@ -13,7 +13,7 @@ from d2c.caffe.schema import Message
 from d2c.caffe.validation import validation_pass, with_parts
 from d2c.datasets.table import Dataset, find_dataset
 from d2c.errors import UserError
-from d2c.files import exclusively, write_file
+from d2c.files import exclusively, scratch_files, write_file
 from d2c.runs import identity
 from d2c.runs.folder import RunFolder, RunRecord
 from d2c.runs.identity import Identity
@@ -29,8 +29,8 @@ def _claimed(folder: Path, wanted: Identity) -> Iterator[RunFolder]:
     """The folder, locked. It is either unprepared or the run that is wanted."""
     run = RunFolder(folder)
     if folder.exists() and not run.is_run():
-        left_by_a_crash = {run.lock_file.name, f".partial.{run.record_file.name}"}
-        if folder.is_file() or any(path.name not in left_by_a_crash for path in folder.iterdir()):
+        left_by_a_crash = {run.lock_file, *scratch_files(folder)}
+        if folder.is_file() or any(path not in left_by_a_crash for path in folder.iterdir()):
             raise UserError(f"{folder} exists and is not a run; choose a new or empty folder for --out")
     folder.mkdir(parents=True, exist_ok=True)
     with exclusively(run.lock_file, folder):

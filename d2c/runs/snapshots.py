@@ -8,7 +8,7 @@ from d2c.caffe.prototxt import is_python
 from d2c.caffe.schema import NetParameter, SolverState
 from d2c.caffe.weights import read_binary
 from d2c.errors import UserError
-from d2c.files import write_file
+from d2c.files import scratch_files, write_file
 
 
 def iteration_of(path: Path) -> int | None:
@@ -59,6 +59,9 @@ class Snapshots:
         return next(filter(self.is_whole, candidates), 0)
 
     def drop_after(self, start: int) -> None:
+        """Remove later snapshots, and any that a kill cut short."""
+        for path in scratch_files(self.folder):
+            path.unlink()
         for iteration, path in self._files():
             if iteration > start:
                 path.unlink()
