@@ -77,6 +77,17 @@ def test_a_study_has_the_same_cells_and_trains_nothing_again(released):
     assert "trained on caffe, not torch" in refusal("reproduce --engine torch", *options)
 
 
+def test_a_studys_further_seeds_keep_the_schedule_that_it_began_with(released):
+    d2c(
+        "reproduce --tables 2 --seeds 3 --max-iter 4 --batch-size 4 --on",
+        released / "data",
+        "--out",
+        released / "study",
+    )
+    schedule = stored.read("result", released / "study/results/base-holdout-seed2.json")["spec"]["schedule"]
+    assert (schedule["policy"], schedule["drops"]) == ("plateau", [0.8, 0.95])
+
+
 def test_a_later_format_is_refused_by_name(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"format": stored.VERSIONS["run"] + 1}))
     with pytest.raises(UserError, match="Upgrade d2c"):

@@ -11,15 +11,19 @@ import numpy as np
 import pytest
 from support import ROOT, d2c, refusal
 
+from d2c.datasets.table import Dataset
 from d2c.errors import UserError
 from d2c.files import read_csv
 from d2c.studies.definition import read_definition
 from d2c.studies.formats import html_cell, markdown
 from d2c.studies.latex import latex
 from d2c.studies.lr_search import best_lr, rates_to_try
+from d2c.studies.planner import Planner
 from d2c.studies.progress import under_way
 from d2c.studies.results import TUNING, Result
 from d2c.studies.sheets import Column, Number, Sheet
+from d2c.studies.sources import describe
+from d2c.studies.study import ON, OWN, Study
 
 STUDY = """
 title = "Huber & friends"
@@ -87,7 +91,10 @@ def test_each_row_has_its_own_runs_scores(original):
     assert entries["Huber, delta = 8"]["relative_difference"] == pytest.approx(
         gain / np.mean(maes["Net_base"]), abs=1e-3
     )
-    assert "custom profile" in rows["Net_base"]["setting"] and "3 comparison(s)" in rows["Net_base"]["setting"]
+    assert (
+        "custom profile, 20 iterations" in rows["Net_base"]["setting"]
+        and "3 comparison(s)" in rows["Net_base"]["setting"]
+    )
     assert '{"delta": 8}' in (out / "runs/Huber-delta8-holdout-seed0/train_val.prototxt").read_text()
     assert {path.stem for path in out.glob("figures/*.pdf")} == {
         "differences",
@@ -167,6 +174,27 @@ def test_the_command_line_gives_each_method_its_own_search_which_goes_past_the_e
         assert {one["spec"]["schedule"]["max_iter"] for one in tried} == {4}
         remark = " (at the edge of those tried)" if trained["solver"]["lr"] == min(errors) else ""
         assert f"{trained['solver']['lr']:g}{remark} for {name}" in (tmp_path / "out/report.md").read_text()
+
+
+def test_a_small_study_has_the_schedule_of_our_results_unless_a_head_or_method_has_its_own(small, tmp_path):
+    head = (
+        (ROOT / "examples/my_net.py").read_text().replace("settings={", "defaults={'schedule.epochs': 1}, settings={")
+    )
+    (tmp_path / "brief.py").write_text(head)
+    text = "[methods]\nplain = {}\ncapped.max_iter = 2000\nbrief.net = 'brief.py'\nfull.profile = 'paper'\n"
+    study = Study(tmp_path / "out", OWN)
+    study.paths[ON] = small
+    study.adopt({ON: describe(Dataset(small))}, {})
+    study.save()
+    reopened = Study(study.folder, OWN)
+    reopened.paths = study.paths
+    trials = study.trials([(ON, method) for method in define(tmp_path, text).values()], seeds=1)
+    plain, capped, brief, full = (Planner(reopened, "caffe").spec(trial) for trial in trials)
+    ours = Result.read(ROOT / "docs/results/results/d2c-given-seed0.json")
+    assert plain.to_dict()["schedule"] == ours.spec["schedule"]
+    assert (capped.schedule.max_iter, capped.schedule.policy) == (2000, "steps")
+    assert brief.schedule.max_iter == np.ceil(brief.facts.training_faces / 64)
+    assert (full.schedule.max_iter, full.schedule.policy) == (60_000, "plateau")
 
 
 def short_run(mae, loss=1.0):

@@ -17,6 +17,7 @@ class Recipe:
     trunk_lr: Mapping[str, float] = field(default_factory=dict)  # instead of solver.lr, on these trunks
     tuning_lr_share: float = 1  # of that lr, for a start from a model that has been trained on faces
     least_iterations: int = 1  # where the recipe's epochs would be fewer
+    in_studies: Mapping[str, Any] = field(default_factory=dict)  # where `settings` are too brief to compare nets
 
     def changed(self, settings: Mapping[str, Any]) -> Recipe:
         return replace(self, settings={**self.settings, **settings})
@@ -36,9 +37,18 @@ _D2C = Recipe(
     },
     Augmentation(),
 )
-# A small run meets its cap before its plateaus, and would otherwise end at an lr too noisy to compare nets.
-_SMALL_D2C = _D2C.changed(
-    {"solver.batch_size": 64, "schedule.max_iter": 3000, "schedule.window": 100, "schedule.drops": (0.8, 0.95)}
+# A small run meets its cap before its plateaus, and would otherwise end at a noisy lr.
+_SMALL_D2C = replace(
+    _D2C.changed(
+        {"solver.batch_size": 64, "schedule.max_iter": 3000, "schedule.window": 100, "schedule.drops": (0.8, 0.95)}
+    ),
+    # The length is from the pilot in docs/results. With fixed drops, no net gains by when its plateau is noticed.
+    in_studies={
+        "schedule.max_iter": 12_000,
+        "schedule.policy": "steps",
+        "schedule.drops": [0.6, 0.85],
+        "schedule.window": 1000,
+    },
 )
 
 # The paper gives no lr. The small profile's were chosen on UTKFace's validation faces; the others are untuned.

@@ -11,11 +11,12 @@ from typing import Any
 from d2c.caffe.memory import training_bytes
 from d2c.datasets.table import Dataset
 from d2c.errors import UserError
+from d2c.nets.heads import find_head
 from d2c.runs.folder import RunFolder, parse_engine_label
 from d2c.runs.prepare import Preparation
 from d2c.spec.fields import DataFacts, RunSpec
-from d2c.spec.resolve import resolve, resolve_with_facts
-from d2c.spec.settings import format_value, merged, without_folders
+from d2c.spec.resolve import DEFAULT_NET, resolve, resolve_with_facts
+from d2c.spec.settings import Settings, format_value, merged, without_folders
 from d2c.studies.definition import Method
 from d2c.studies.results import TEST, Result
 from d2c.studies.study import Study, Trial
@@ -42,9 +43,17 @@ class Planner:
         facts = DataFacts("", 0, 100, dataset["training_faces"], 0 if settings.get("whole") else 1)
         return resolve_with_facts({"profile": dataset["profile"]} | settings, facts)
 
+    def _schedule(self, key: str, given: Settings) -> dict[str, Any]:
+        """The study's own schedule for a net's recipe. Like the recipe, it gives way to the head's defaults."""
+        head = find_head(str(given.get("net", DEFAULT_NET)))
+        profile = str(given.get("profile", self.study.datasets[key]["profile"]))
+        schedule = self.study.schedules.get(head.recipe, {}).get(profile)
+        return merged(schedule, head.defaults) if schedule else {}
+
     def settings(self, trial: Trial, lr: float | None = None) -> dict[str, Any]:
         options = trial.method.options
-        settings = merged(trial.method.settings, self.study.spec_settings, {"seed": trial.seed})
+        given = merged(trial.method.settings, self.study.spec_settings, {"seed": trial.seed})
+        settings = merged(self._schedule(trial.key, given), given)
         settings["split"] = f"{trial.split}-T{options.missing_ages}" if options.missing_ages else trial.split
         if trial.purpose != TEST:
             settings.pop("whole", None)

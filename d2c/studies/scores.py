@@ -86,6 +86,15 @@ def _lr_notes(study: Study, key: str, methods: Sequence[Method]) -> list[str]:
     return [f"The lr was chosen on validation faces: {rates}."] if chosen else []
 
 
+def _length(results: Sequence[Result]) -> str:
+    lengths = [result.iterations for result in results if result.iterations]
+    if not lengths:
+        return ""
+    if min(lengths) == max(lengths):
+        return f"{lengths[0]:,} iterations"
+    return f"{min(lengths):,} to {max(lengths):,} iterations"
+
+
 def setting(study: Study, key: str, methods: Sequence[Method] = ()) -> str:
     """In words, what the methods' numbers were measured on."""
     dataset, results = study.datasets[key], all_results(study, key, methods)
@@ -94,6 +103,7 @@ def setting(study: Study, key: str, methods: Sequence[Method] = ()) -> str:
         f"{dataset['name']} ({dataset['count']:,} faces, ages {dataset['youngest']}-{dataset['oldest']})",
         f"protocol {dataset['protocol']} ({dataset['split_description']})",
         f"{' and '.join(profiles)} profile",
+        _length(results),
         describe_settings(study.settings),
     ]
     if engines := engines_of(study, key, methods):
