@@ -41,7 +41,7 @@ def run(options: Namespace) -> None:
     study.paths[ON] = build_synthetic(options.out, _FACES)
     study.adopt({ON: describe(Dataset(study.paths[ON]))}, _SETTINGS)
     study.exhibits = _EXHIBITS
-    study.schedules = {}  # those are for long runs
+    study.schedules = {}  # a study's schedules are for long runs
     methods = methods_of(study, _EXHIBITS)
     trials, planner = study.trials(methods, seeds=1), Planner(study, engine_label(engine))
     if failures := run_trials(planner, trials, methods, lambda works: run_here(works, [engine.device]), retrain=True):
