@@ -194,6 +194,14 @@ def test_an_archive_and_a_damaged_mat_are_named_as_such(tmp_path):
     assert "not a whole IMDB-WIKI label file" in refusal(BUILD, tmp_path, "--out", tmp_path / "data")
 
 
+@pytest.mark.parametrize("sites", [["imdb"], ["wiki"], ["imdb", "wiki"]], ids="-".join)
+def test_half_of_imdb_wiki_is_not_called_the_whole(tmp_path, sites):
+    for site in sites:
+        write_mat(tmp_path / f"source/{site}_crop", site, list(range(20, 40)))
+    printed = d2c(BUILD, tmp_path / "source", "--out", tmp_path / "data")
+    assert f"{'-'.join(sites)}: {20 * len(sites)} faces aged 20-39" in printed.split(",")[0].splitlines()
+
+
 def test_a_raw_photo_is_listed_and_the_report_has_true_captions(tmp_path):
     write_faces(tmp_path / "faces", [f"{age}/a.jpg" for age in range(20, 60)])
     (tmp_path / "faces/30/b.CR2").write_bytes(b"raw")

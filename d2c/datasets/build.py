@@ -177,7 +177,9 @@ def _fingerprint(faces: list[Face], splits: list[Split]) -> str:
 
 
 def _name(source: Source, path: Path) -> str:
-    return path.resolve().stem[:60] if source.kind in ("table", "list", "folders") else source.kind
+    if source.kind in ("table", "list", "folders"):
+        return path.resolve().stem[:60]
+    return source.name or source.kind
 
 
 def source_digest(source: Source) -> str:

@@ -40,6 +40,7 @@ class Source:
     template: tuple[tuple[float, float], ...] | None = None
     keep_faceless: bool = False
     protocol: str = "holdout"
+    name: str = ""  # for reports, where the kind would say more than is there
 
 
 @dataclass(frozen=True)

@@ -32,8 +32,10 @@ def _ages(birth_days: Array, years_taken: Array) -> Array:
 
 
 def read_imdb_wiki(root: Path, mats: list[Path]) -> Source:
-    both = {mat.stem.lower() for mat in mats} == {"imdb", "wiki"}
-    source = Source("imdb-wiki", root, keep_faceless=True, protocol="imdb-wiki" if both else "holdout")
+    sites = sorted({mat.stem.lower() for mat in mats})
+    both = sites == ["imdb", "wiki"]
+    protocol = "imdb-wiki" if both else "holdout"
+    source = Source("imdb-wiki", root, keep_faceless=True, protocol=protocol, name="-".join(sites))
     for mat in mats:
         site, column = mat.stem.lower(), _columns(mat)
         ages = _ages(column["dob"], column["photo_taken"])
