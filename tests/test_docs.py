@@ -19,7 +19,9 @@ from d2c.studies.study import ON, Study
 from d2c.studies.verdicts import judge_claims
 
 RESULTS = ROOT / "docs/results"
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", RESULTS / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+STUDIES = [RESULTS, RESULTS / "wiki"]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES += [folder / "README.md" for folder in STUDIES]
 
 
 def test_the_report_and_the_readmes_figures_come_from_the_result_files():
@@ -70,17 +72,22 @@ def test_links_lead_somewhere_and_commands_parse(page):
         assert build_parser().parse_args([command or tool.replace("_", "-"), *shlex.split(rest, comments=True)])
 
 
-def test_the_pilots_tables_come_from_its_result_files():
-    page = (RESULTS / "README.md").read_text(encoding="utf-8")
-    study = Study(RESULTS)
+@pytest.mark.parametrize("folder", STUDIES, ids=lambda folder: folder.name)
+def test_the_pilots_tables_come_from_its_result_files(folder):
+    page = (folder / "README.md").read_text(encoding="utf-8")
+    study = Study(folder)
     rates = [float(lr) for lr in re.findall(r"lr ([\d.]+) \|", page)]
     for name in ("base", "chl", "d2c"):
         results, chosen = study.tuning_results(ON, METHODS[name]), study.chosen_lr(ON, METHODS[name])
-        assert min(results) < chosen < max(results) and set(results) <= set(rates)
+        assert set(results) <= set(rates)
         cells = {lr: f"{result.scores['validation_mae']:.2f}" for lr, result in results.items()}
-        cells[chosen] = f"**{cells[chosen]}**"
+        if chosen:
+            assert min(results) < chosen < max(results)
+            cells[chosen] = f"**{cells[chosen]}**"
+        else:
+            assert not study.results(ON, METHODS[name])
         assert f"| `{name}` | {' | '.join(cells.get(lr, '-') for lr in rates)} |" in page
-    longer = map(Result.read, Study.result_paths(RESULTS / "pilot"))
+    longer = map(Result.read, Study.result_paths(folder / "pilot"))
     for result in [study.tuning_results(ON, METHODS["base"])[0.001], *longer]:
         errors = result.curves["training"][1][-1], result.scores["validation_mae"]
         assert f"| {result.iterations:,} | {errors[0]:.2f} | {errors[1]:.2f} |" in page
