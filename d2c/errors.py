@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -33,9 +34,11 @@ def require_extra(extra: str, purpose: str) -> None:
 
 @contextmanager
 def reporting_errors() -> Iterator[None]:
-    """The one place where errors that users can mend become messages."""
+    """The one place where errors that users can mend, and requests to stop, become messages."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    # `kill`, `timeout` and `docker stop` then act as Ctrl-C does: runs snapshot, jobs are cancelled, scratch files go.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
         sys.stdout.flush()
@@ -51,3 +54,5 @@ def reporting_errors() -> Iterator[None]:
     except KeyboardInterrupt as stop:
         print(str(stop) or "interrupted", file=sys.stderr)
         sys.exit(130)
+    finally:
+        signal.signal(signal.SIGTERM, before)

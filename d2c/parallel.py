@@ -16,6 +16,7 @@ _BYTES_AHEAD = 64_000_000  # so that the workers go on while the reader waits fo
 def _start_worker() -> None:
     die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a pool that has lost a worker ends the others with it
 
 
 def _apply[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -232,3 +232,17 @@ def test_a_requeued_slurm_job_resumes(small, tmp_path):
     subprocess.run(["scontrol", "update", f"job={job}", "StartTime=now"], check=True)
     finish(process)
     assert "Resuming from" in (run / "engine.log").read_text() and steps_taken(run) == 600
+
+
+@pytest.mark.slurm
+def test_a_stopped_study_cancels_its_slurm_jobs(small, tmp_path):
+    options = os.environ.get("D2C_TEST_SLURM", "time=10")
+    command = "reproduce --tables 10 --seeds 3 --batch-size 8 --slurm"
+    process = start("d2c", command, options, "--on", small, "--out", tmp_path)
+    wait_for(lambda: steps_taken(tmp_path / "runs/d2c-holdout-seed0") > 3)
+    job = next((tmp_path / "slurm").glob("*_log.out")).name.split("_")[0]
+    queued = ["squeue", "--noheader", "--states=PENDING,RUNNING", "--jobs", job]
+    assert subprocess.check_output(queued)
+    process.terminate()
+    process.communicate()
+    assert not subprocess.check_output(queued)

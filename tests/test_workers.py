@@ -18,6 +18,7 @@ from d2c.devices import CPU
 from d2c.engines import Step
 from d2c.errors import UserError
 from d2c.machine import _control_group_limits
+from d2c.runs.folder import RunFolder
 from d2c.studies.measure import seconds_per_step
 from d2c.studies.slurm import SlurmTask, parse_slurm, resources, warning_seconds
 from d2c.studies.workers import Machine, thread_limit
@@ -137,6 +138,19 @@ def test_workers_and_their_caffe_end_with_a_killed_study(caffe, small, tmp_path)
     process.communicate()
     _, left = psutil.wait_procs(family, timeout=10)
     assert len(family) >= 2 and all(one.status() == psutil.STATUS_ZOMBIE for one in left)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_study_that_is_told_to_stop_keeps_every_step(caffe, small, tmp_path, number):
+    (tmp_path / "one.toml").write_text('[methods.only]\nnet = "base"\n')
+    command = "study --cpu --seeds 1 --batch-size 4"
+    process = start("d2c", command, tmp_path / "one.toml", "--data", small, "--out", tmp_path)
+    wait_for(lambda: any(steps_taken(run) > 3 for run in tmp_path.glob("runs/*/")))
+    process.send_signal(number)
+    output = process.communicate()[0]
+    (run,) = tmp_path.glob("runs/*/")
+    assert RunFolder(run).record.snapshot == steps_taken(run)
+    assert process.returncode == 130 and output.endswith("interrupted\n")
 
 
 @pytest.mark.parametrize(("given", "expected"), [("1", "1"), ("64", "4"), ("", "4"), ("0", "4")])
