@@ -232,6 +232,21 @@ def test_a_new_studys_runs_grow_with_the_dataset_and_a_stored_studys_do_not(tmp_
     assert length(Study(ROOT / "docs/results/wiki/pilot", OWN)) == 12_000
 
 
+def test_a_new_study_gives_itos_nets_the_schedule_of_their_pilot_and_a_stored_study_does_not(tmp_path):
+    pilot = Study(ROOT / "docs/results/ito/pilot", OWN)
+
+    def schedule(study, settings):
+        study.datasets, study.settings = pilot.datasets, settings
+        (trial,) = study.trials([(ON, define(tmp_path, "[methods.A]\nnet = 'age_reg'")["A"])], seeds=1)
+        return Planner(study, "caffe").spec(trial).to_dict()["schedule"]
+
+    new = Study(tmp_path / "out", OWN)
+    assert schedule(new, {}) == Result.read(pilot.result_path("age-epochs24-holdout-seed0")).spec["schedule"]
+    assert schedule(new, {"max_iter": 100})["max_iter"] == 100
+    assert schedule(new, {"schedule.epochs": 6})["max_iter"] == 2586
+    assert (schedule(pilot, {})["max_iter"], schedule(pilot, {})["policy"]) == (2586, "fixed")
+
+
 def short_run(mae, loss=1.0):
     return Result(TUNING, 0, {}, scores={} if mae is None else {"validation_mae": mae}, validation_loss=loss)
 

@@ -8,6 +8,9 @@ from python_layers.augmentation import Augmentation
 
 LOSS_WEIGHTS = {"alpha": 1, "beta": 0.5, "balance": 1}  # D2C's Eq. 9, and gender beside age
 ITERATIONS_PER_FACE = "least_iterations_per_face"  # no field of a spec: it lets a study's runs grow with the dataset
+# The schedules in studies are from the pilots in docs/results. With fixed drops, no net gains by when its plateau
+# is noticed.
+_FIXED_DROPS = {"schedule.policy": "steps", "schedule.drops": [0.6, 0.85]}
 
 
 @dataclass(frozen=True)
@@ -43,14 +46,7 @@ _SMALL_D2C = replace(
     _D2C.changed(
         {"solver.batch_size": 64, "schedule.max_iter": 3000, "schedule.window": 100, "schedule.drops": (0.8, 0.95)}
     ),
-    # The length is from the pilots in docs/results. With fixed drops, no net gains by when its plateau is noticed.
-    in_studies={
-        "schedule.max_iter": 12_000,
-        ITERATIONS_PER_FACE: 1,
-        "schedule.policy": "steps",
-        "schedule.drops": [0.6, 0.85],
-        "schedule.window": 1000,
-    },
+    in_studies={"schedule.max_iter": 12_000, ITERATIONS_PER_FACE: 1, **_FIXED_DROPS, "schedule.window": 1000},
 )
 
 # The paper gives no lr. The small profile's were chosen on UTKFace's validation faces; the others are untuned.
@@ -72,6 +68,7 @@ _ITO = Recipe(
 _SMALL_ITO = replace(
     _ITO.changed({"solver.batch_size": 64, "schedule.epochs": 6}),
     trunk_lr={"vgg16": 0.003, "resnet152": 0.01, "wrn16_8": 0.03},
+    in_studies={"schedule.epochs": 24, **_FIXED_DROPS},
 )
 
 _BEST = Recipe(
