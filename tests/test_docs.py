@@ -25,10 +25,16 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 PAGES += [folder / "README.md" for folder in PILOTS]
 
 
-def test_the_report_and_the_readmes_figures_come_from_the_result_files():
+@pytest.mark.parametrize("folder", STUDIES, ids=lambda folder: folder.name)
+def test_the_report_comes_from_the_result_files(folder):
+    study = Study(folder)
+    report = paper_report(study, asked_so_far(study))
+    assert (folder / "report.md").read_text(encoding="utf-8") == report_markdown(report)
+
+
+def test_the_readmes_figures_come_from_the_result_files():
     study, readme = Study(RESULTS), PAGES[0].read_text(encoding="utf-8")
     report = paper_report(study, asked_so_far(study))
-    assert (RESULTS / "report.md").read_text(encoding="utf-8") == report_markdown(report)
     expected = []
     for one in judge_claims(study, report.methods)[ON]:
         low, high = (100 * end / one.difference.reference for end in one.difference.interval())
@@ -41,8 +47,9 @@ def test_the_report_and_the_readmes_figures_come_from_the_result_files():
     assert f"the mean of {len(errors)} seeds | {np.mean(errors):.2f} |" in readme
 
 
-def test_the_results_drop_no_seed():
-    seeds = [list(Study(RESULTS).results(ON, METHODS[name])) for name in ("base", "chl", "d2c")]
+@pytest.mark.parametrize("folder", STUDIES, ids=lambda folder: folder.name)
+def test_the_results_drop_no_seed(folder):
+    seeds = [list(Study(folder).results(ON, METHODS[name])) for name in ("base", "chl", "d2c")]
     assert seeds[0] and seeds == [list(range(len(seeds[0])))] * 3
 
 
