@@ -218,6 +218,11 @@ def test_a_small_study_has_the_schedule_of_our_results_unless_a_head_or_method_h
     assert (full.schedule.max_iter, full.schedule.policy) == (60_000, "plateau")
 
 
+def planned_spec(study, folder, net):
+    (trial,) = study.trials([(ON, define(folder, f"[methods.A]\nnet = '{net}'")["A"])], seeds=1)
+    return Planner(study, "caffe").spec(trial)
+
+
 @pytest.mark.parametrize(
     ("faces", "iterations"),
     [(500, 12_000), (11_869, 12_000), (12_001, 24_000), (27_543, 48_000)],  # the second is UTKFace, the last WIKI
@@ -225,8 +230,7 @@ def test_a_small_study_has_the_schedule_of_our_results_unless_a_head_or_method_h
 def test_a_new_studys_runs_grow_with_the_dataset_and_a_stored_studys_do_not(tmp_path, faces, iterations):
     def length(study):
         study.datasets = {ON: {"profile": "small", "splits": ["holdout"], "training_faces": faces}}
-        (trial,) = study.trials([(ON, define(tmp_path, "[methods.A]")["A"])], seeds=1)
-        return Planner(study, "caffe").spec(trial).schedule.max_iter
+        return planned_spec(study, tmp_path, "d2c").schedule.max_iter
 
     assert length(Study(tmp_path / "out", OWN)) == iterations
     assert length(Study(ROOT / "docs/results/wiki/pilot", OWN)) == 12_000
@@ -237,8 +241,7 @@ def test_a_new_study_gives_itos_nets_the_schedule_of_their_pilot_and_a_stored_st
 
     def schedule(study, settings):
         study.datasets, study.settings = pilot.datasets, settings
-        (trial,) = study.trials([(ON, define(tmp_path, "[methods.A]\nnet = 'age_reg'")["A"])], seeds=1)
-        return Planner(study, "caffe").spec(trial).to_dict()["schedule"]
+        return planned_spec(study, tmp_path, "age_reg").to_dict()["schedule"]
 
     new = Study(tmp_path / "out", OWN)
     assert schedule(new, {}) == Result.read(pilot.result_path("age-epochs24-holdout-seed0")).spec["schedule"]
