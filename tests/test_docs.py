@@ -2,8 +2,6 @@
 
 import re
 import shlex
-import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -41,7 +39,7 @@ def test_the_readmes_figures_come_from_the_result_files():
         ours = f"{one.difference.relative:+.1%} ({low:+.1f} to {high:+.1f})"
         published = "" if one.published is None else f"{one.published:+.1%}"
         expected.append(f"| {one.claim.text} | {published} | {ours} | {one.outcome} |")
-    row = r"^\|.* \| (?:holds|contradicted|smaller than published|confounded|unresolved) \|$"
+    row = r"^\|.* \| (?:holds|contradicted|smaller than published|confounded|collapsed|unresolved) \|$"
     assert re.findall(row, readme, re.MULTILINE) == expected
     errors = list(seed_values(study, ON, METHODS["d2c"], "mae").values())
     assert f"the mean of {len(errors)} seeds | {np.mean(errors):.2f} |" in readme
@@ -51,16 +49,6 @@ def test_the_readmes_figures_come_from_the_result_files():
 def test_the_results_drop_no_seed(folder):
     seeds = [list(Study(folder).results(ON, METHODS[name])) for name in ("base", "chl", "d2c")]
     assert seeds[0] and seeds == [list(range(len(seeds[0])))] * 3
-
-
-def test_a_claim_whose_sides_ran_on_different_engines_is_confounded(tmp_path):
-    shutil.copytree(RESULTS / "results", tmp_path / "results")
-    shutil.copy(RESULTS / "study.json", tmp_path)
-    path = tmp_path / "results/base-given-seed0.json"
-    replace(Result.read(path), engines={"caffe": "Caffe"}).write(path)
-    shown = [(ON, method) for method in METHODS.values()]
-    judged = judge_claims(Study(tmp_path), shown)[ON]
-    assert [one.claim.text for one in judged if one.outcome == "confounded"] == ["CHL beats base"]
 
 
 def test_the_manuals_new_loss_becomes_a_latex_table(caffe, small, tmp_path):

@@ -207,7 +207,9 @@ def test_compare_pairs_a_users_runs(small, tmp_path):
                 tmp_path / f"{name}{seed}",
             )
     learnt, idle = (sorted(tmp_path.glob(f"{name}?")) for name in "ab")
-    assert "The first is better: holds" in d2c("compare", *learnt, "--against", *idle)
+    output = d2c("compare", *learnt, "--against", *idle)
+    assert "The first is better: holds" in output
+    assert all(f"{run.name}/snapshots" in output for run in idle) and "PREDICTS A CONSTANT" in output
     assert "repeat a seed" in refusal("compare", learnt[0], learnt[0], "--against", *idle[:2])
 
 

@@ -26,6 +26,8 @@ def run(options: Namespace) -> None:
     print(", ".join(filter(None, [outcome.setting, f"{outcome.faces:,} {part} faces", f"{difference.seeds} seed(s)"])))
     if outcome.unlike:
         print(f"The first against the second: {'; '.join(outcome.unlike)}")
+    for path in outcome.collapsed:
+        print(f"{path} PREDICTS A CONSTANT, so this difference measures a failed training")
     print(f"{metric}, the first less the second [95% interval]: {Change(difference)}, or {difference.relative:+.1%}")
     claim = f"They differ by less than {options.margin:g}" if options.margin else "The first is better"
     print(f"{claim}: {verdict(difference, options.margin)}")

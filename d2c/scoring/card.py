@@ -66,6 +66,8 @@ def summary(scores: dict[str, Any]) -> list[str]:
             )
     if scores.get("predicts_constant"):
         lines.append("THIS MODEL PREDICTS A CONSTANT. Train it for longer, or at another rate.")
+    elif scores.get("predicts_one_gender"):
+        lines.append("THIS MODEL GIVES EVERY FACE THE SAME GENDER. Train it for longer, or at another rate.")
     if scores["synthetic"]:
         lines.append("These faces are synthetic: the scores say nothing about real ones.")
     return lines

@@ -52,6 +52,7 @@ def score(faces: Sequence[Face], estimates: Estimates, constant: float) -> dict[
     if estimates.female is not None and (genders := [face.gender for face in faces if face.gender]):
         scores["gender_accuracy"] = float(100 * np.nanmean(gender_hits(faces, estimates.female)))
         scores["majority_accuracy"] = 100 * max(map(genders.count, set(genders))) / len(genders)
+        scores["predicts_one_gender"] = len(set(genders)) > 1 and len(set(estimates.female >= 0.5)) == 1
         if estimates.age is None:
-            scores["predicts_constant"] = len(set(genders)) > 1 and len(set(estimates.female >= 0.5)) == 1
+            scores["predicts_constant"] = scores["predicts_one_gender"]
     return scores

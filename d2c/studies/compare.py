@@ -28,6 +28,7 @@ class Outcome:
     faces: int
     setting: str  # the dataset and the profiles, as far as the results name them
     unlike: list[str]  # how the two sides differ
+    collapsed: list[Path]  # the runs that predict a constant
 
 
 def _stored_result(path: Path, purpose: str) -> Result | None:
@@ -91,4 +92,6 @@ def compare(first: Sequence[Path], second: Sequence[Path], metric: str, purpose:
     profiles = sorted({one.result.profile for one in every if one.result.profile})
     dataset = next((one.result.dataset for one in every if one.result.dataset), None)
     setting = ", ".join(filter(None, [dataset, *(f"{profile} profile" for profile in profiles)]))
-    return Outcome(paired_difference(a, b), int(sum(a[0][0]["count"])), setting, _unlike(sides[0][0], sides[1][0]))
+    unlike = _unlike(sides[0][0], sides[1][0])
+    collapsed = [one.path for one in every if one.result.has_collapsed(metric)]
+    return Outcome(paired_difference(a, b), int(sum(a[0][0]["count"])), setting, unlike, collapsed)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from d2c.studies.definition import Definition, Method
-from d2c.studies.scores import difference, engines_of, score_cell, seed_values, setting, total_seconds
+from d2c.studies.scores import any_collapsed, difference, engines_of, score_cell, seed_values, setting, total_seconds
 from d2c.studies.sheets import SIGNIFICANT, Cell, Change, Column, Number, Sheet, marked, with_best
 from d2c.studies.statistics import LEVEL, Difference, holm
 from d2c.studies.study import ON, Study
@@ -22,6 +22,7 @@ class Comparison:
     method: Method
     difference: Difference | None  # from its baseline
     p: float | None  # after Holm's correction
+    collapsed: bool  # a run of this method or of its baseline predicts a constant
 
     @property
     def significant(self) -> bool:
@@ -29,15 +30,19 @@ class Comparison:
 
 
 def compare_methods(study: Study, definition: Definition) -> list[Comparison]:
-    methods = definition.methods
+    methods, metric = definition.methods, definition.file.metric
     differences = {
-        name: difference(study, ON, method, methods[method.baseline], definition.file.metric)
+        name: difference(study, ON, method, methods[method.baseline], metric)
         for name, method in methods.items()
         if method.baseline != name
     }
     tested = {name: found.p_value() for name, found in differences.items() if found and found.has_interval}
     corrected = dict(zip(tested, holm(list(tested.values())), strict=True))
-    return [Comparison(method, differences.get(name), corrected.get(name)) for name, method in methods.items()]
+    comparisons = []
+    for name, method in methods.items():
+        collapsed = any_collapsed(study, ON, [method, methods[method.baseline]], metric)
+        comparisons.append(Comparison(method, differences.get(name), corrected.get(name), collapsed))
+    return comparisons
 
 
 def _score_columns(study: Study, definition: Definition, comparisons: list[Comparison]) -> dict[str, list[Cell]]:
@@ -109,6 +114,7 @@ def comparison_data(study: Study, definition: Definition, comparisons: list[Comp
             "relative_difference": found and found.relative,
             "p_holm": one.p,
             "significant": one.significant,
+            "collapsed": one.collapsed,
         }
 
     return {

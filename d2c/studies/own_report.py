@@ -8,11 +8,14 @@ from d2c.studies.plots import BAND_NOTE, Drawing, Effect, curve_plot, effect_plo
 from d2c.studies.report import Report
 from d2c.studies.scores import setting
 from d2c.studies.study import ON, Study, describe_settings
+from d2c.studies.verdicts import COLLAPSED
 
 
 def _effect(one: Comparison) -> Effect | None:
     if one.difference is None:
         return None
+    if one.collapsed:
+        return Effect(one.method.label, one.difference, COLLAPSED)
     outcome = "better" if one.difference.mean < 0 else "worse"
     return Effect(one.method.label, one.difference, outcome if one.significant else "not significant")
 

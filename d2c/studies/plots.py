@@ -18,7 +18,7 @@ from d2c.studies.study import Study
 BAND_NOTE = "A line is the mean over seeds, and its band their range."
 _CURVE_POINTS = 120
 _COLOURS = {"holds": "C2", "better": "C2", "contradicted": "C3", "worse": "C3", "smaller than published": "C1"}
-_COLOURS["confounded"] = "lightgrey"
+_COLOURS |= {"confounded": "lightgrey", "collapsed": "C4"}
 
 
 @dataclass(frozen=True)

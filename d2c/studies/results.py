@@ -19,7 +19,7 @@ TEST, VALIDATION, TUNING = "test", "validation", "tuning"
 _CURVE_POINTS = 30
 _KEPT_SCORES = (
     *("mae", "cs5", "count", "constant_mae", "expected_mae", "gender_accuracy"),
-    *("leaked", "mae_without_leaked", "predicts_constant"),
+    *("leaked", "mae_without_leaked", "predicts_constant", "predicts_one_gender"),
 )
 
 
@@ -45,6 +45,13 @@ class Result:
     @property
     def identity(self) -> Identity:
         return Identity(settings_of(RunSpec.from_dict(self.spec)) if self.spec else {}, self.files)
+
+    def has_collapsed(self, metric: str) -> bool:
+        """Whether the output behind that metric is the same for every face. A net of two tasks can fail at one."""
+        scores = {name.removeprefix("validation_"): value for name, value in self.scores.items()}
+        if "gender" in metric and "predicts_one_gender" in scores:
+            return bool(scores["predicts_one_gender"])
+        return bool(scores.get("predicts_constant"))
 
     @staticmethod
     def read(path: Path) -> Result:

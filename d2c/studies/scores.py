@@ -36,13 +36,15 @@ def all_results(study: Study, key: str, methods: Iterable[Method]) -> list[Resul
     return [result for method in methods for results in study.results(key, method).values() for result in results]
 
 
+def any_collapsed(study: Study, key: str, methods: Iterable[Method], metric: str) -> bool:
+    return any(result.has_collapsed(metric) for result in all_results(study, key, methods))
+
+
 def score_cell(study: Study, key: str, method: Method, metric: str, split: int | None = None, digits: int = 2) -> Cell:
-    results = all_results(study, key, [method])
     if not (values := seed_values(study, key, method, method.metric(metric), split)):
-        return "" if results else NOT_RUN
+        return "" if study.results(key, method) else NOT_RUN
     number = Number.over_seeds(list(values.values()), digits)
-    is_constant = any(result.scores.get(method.metric("predicts_constant")) for result in results)
-    return marked(number, CONSTANT) if is_constant else number
+    return marked(number, CONSTANT) if any_collapsed(study, key, [method], metric) else number
 
 
 def total_seconds(study: Study, key: str, methods: Sequence[Method]) -> list[float]:

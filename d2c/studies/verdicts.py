@@ -7,12 +7,17 @@ from d2c.studies.catalog import ROLES, SECONDS, Source
 from d2c.studies.claims import CLAIMS, Claim
 from d2c.studies.definition import Method
 from d2c.studies.published import is_comparable, published_change
-from d2c.studies.scores import difference, engines_of, setting, total_seconds
+from d2c.studies.scores import any_collapsed, difference, engines_of, setting, total_seconds
 from d2c.studies.sheets import Cell, Change, Column, Number, Sheet
 from d2c.studies.statistics import Difference, difference_of_values, verdict
 from d2c.studies.study import ON, Study
 
-CONFOUNDED = "confounded"
+CONFOUNDED, COLLAPSED = "confounded", "collapsed"
+# Why a difference says nothing about its claim.
+_REASONS = {
+    CONFOUNDED: "Confounded: the two sides were trained on different engines or precisions.",
+    COLLAPSED: "Collapsed: a run predicts a constant, so the difference measures a failed training.",
+}
 
 
 @dataclass(frozen=True)
@@ -42,8 +47,14 @@ def _judge(study: Study, key: str, claim: Claim) -> Judgement | None:
     if (found := source_difference(study, key, claim.first, claim.second)) is None:
         return None
     paper = published_change(claim.role, claim.first, claim.second)
-    confounded = is_confounded(study, key, claim.first, claim.second)
-    return Judgement(claim, found, paper, CONFOUNDED if confounded else verdict(found, claim.margin, paper))
+    methods, metric = claim.first.methods + claim.second.methods, claim.first.metric
+    if is_confounded(study, key, claim.first, claim.second):
+        outcome = CONFOUNDED
+    elif metric != SECONDS and any_collapsed(study, key, methods, metric):
+        outcome = COLLAPSED
+    else:
+        outcome = verdict(found, claim.margin, paper)
+    return Judgement(claim, found, paper, outcome)
 
 
 def judge_claims(study: Study, shown: Collection[tuple[str, Method]]) -> dict[str, list[Judgement]]:
@@ -80,8 +91,8 @@ def verdict_sheet(study: Study, key: str, judgements: list[Judgement]) -> Sheet:
     if key == ON or not is_comparable(study, key):
         papers = " and ".join(dict.fromkeys(ROLES[one.claim.role] for one in judgements))
         sentences.append(f"The verdicts are for this setting. The published changes are quoted, from {papers}.")
-    if any(one.outcome == CONFOUNDED for one in judgements):
-        sentences.append("Confounded: the two sides were trained on different engines or precisions.")
+    outcomes = {one.outcome for one in judgements}
+    sentences += [reason for outcome, reason in _REASONS.items() if outcome in outcomes]
     titles = ("Claim", "Verdict", "Difference [95% interval]", "Seeds", "Our change (%)", "Published change (%)")
     title = f"Verdicts on {study.datasets[key]['name']}"
     return Sheet(f"verdicts_{key}", title, " ".join(sentences), list(map(Column, titles)), list(map(_row, judgements)))
