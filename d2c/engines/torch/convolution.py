@@ -18,7 +18,8 @@ _TINY_MAP = 4
 _LARGE_STRIDE = 3
 _LARGE_KERNEL, _LEAST_SPECTRAL_MAP = 5, 20  # below these the transforms cost what they save
 # Without AVX-512 a multiplication costs twice as much beside the memory traffic, so the transforms pay sooner.
-_LEAST_SPECTRAL_MAP_ON_AVX2, _MOST_SPECTRAL_WORK_ON_AVX2 = 10, 0.65
+_LEAST_SPECTRAL_MAP_ON_AVX2 = 10
+_MOST_SPECTRAL_WORK = 0.65  # as a share of a plain convolution's
 # Narrower layers are outputs. They cost little, and bf16 would round an age of 64 to half years.
 _NARROWEST_IN_BF16 = 256
 
@@ -91,7 +92,7 @@ def _spectral_where_it_pays(outputs: int, kernel: int, group: int) -> Operation:
 
     @cache
     def form_for(shape: tuple[int, ...]) -> Operation:
-        if MapSpectra.share_of_work(shape, outputs, kernel, group) <= _MOST_SPECTRAL_WORK_ON_AVX2:
+        if MapSpectra.share_of_work(shape, outputs, kernel, group) <= _MOST_SPECTRAL_WORK:
             return MapSpectra(shape[2:], kernel, group)
         return _plain(1, kernel // 2, group)
 
@@ -100,6 +101,12 @@ def _spectral_where_it_pays(outputs: int, kernel: int, group: int) -> Operation:
 
 def _stops_at_avx2() -> bool:
     return torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
+def _multiplies_slowly() -> bool:
+    """Besides AVX2, the first generations of AVX-512, which are told from the later ones by their lack of bf16."""
+    features = torch.cpu.get_capabilities()
+    return _stops_at_avx2() or bool(features.get("avx512_f") and not features.get("avx512_bf16"))
 
 
 def _on_cpu(x: Tensor, outputs: int, kernel: int, stride: int, pad: int, group: int, dtype: torch.dtype) -> Operation:
@@ -118,7 +125,7 @@ def _on_cpu(x: Tensor, outputs: int, kernel: int, stride: int, pad: int, group: 
         on_avx2 = dtype == torch.float32 and _stops_at_avx2()
         if kernel >= _LARGE_KERNEL and x.shape[3] >= (_LEAST_SPECTRAL_MAP_ON_AVX2 if on_avx2 else _LEAST_SPECTRAL_MAP):
             return RowSpectra(x.shape[3], kernel, group, dtype)
-        if on_avx2:
+        if dtype == torch.float32 and _multiplies_slowly():
             return _spectral_where_it_pays(outputs, kernel, group)
     return _plain(stride, pad, group)
 
