@@ -132,7 +132,8 @@ def test_every_table_and_figure_and_a_kill_midway(sources, tmp_path):
     assert 'src="http' not in page and "BIF (quoted)" in page
     verdicts = [row for path in out.glob("tables/verdicts_*.csv") for row in read_csv(path)]
     assert len(verdicts) == len(CLAIMS)
-    assert {row["Verdict"] for row in verdicts if row["Seeds"]} == {"unresolved"}  # one seed decides nothing
+    # One seed decides nothing, and after two iterations many of the nets still predict a constant.
+    assert {row["Verdict"] for row in verdicts if row["Seeds"]} == {"unresolved", "collapsed"}
     assert not list(out.glob("runs/*/snapshots/*.solverstate")) and not list(out.glob("runs/*-s2-*/snapshots"))
 
 
