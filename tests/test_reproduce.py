@@ -15,6 +15,7 @@ from d2c.files import read_csv
 from d2c.studies.catalog import FIGURES, TABLES
 from d2c.studies.claims import CLAIMS
 from d2c.studies.published import is_comparable, published_change
+from d2c.studies.results import Result
 from d2c.studies.sheets import plain
 from d2c.studies.study import Study
 from d2c.studies.tables import table_sheet
@@ -94,7 +95,8 @@ def assert_runs_are_what_their_names_say(out):
 
 def test_every_table_and_figure_and_a_kill_midway(sources, tmp_path):
     out = tmp_path / "out"
-    command = ("d2c", "reproduce --profile small", TINY, *sources, "--out", out)
+    # One lr spares the searches of Ito's 17 nets; the next test runs three of them.
+    command = ("d2c", "reproduce --profile small --set lr=0.001", TINY, *sources, "--out", out)
     process = start(*command)
     wait_for(lambda: len(list(out.glob("results/*.json"))) >= 24, 400)
     process.kill()
@@ -135,6 +137,20 @@ def test_every_table_and_figure_and_a_kill_midway(sources, tmp_path):
     # One seed decides nothing, and after two iterations many of the nets still predict a constant.
     assert {row["Verdict"] for row in verdicts if row["Seeds"]} == {"unresolved", "collapsed"}
     assert not list(out.glob("runs/*/snapshots/*.solverstate")) and not list(out.glob("runs/*-s2-*/snapshots"))
+
+
+def test_each_of_itos_nets_is_trained_at_the_lr_that_its_own_search_found(tmp_path):
+    write_mat(tmp_path / "source/imdb_crop", "imdb", list(range(20, 50)))
+    write_mat(tmp_path / "source/wiki_crop", "wiki", list(range(20, 40)))
+    out = tmp_path / "out"
+    d2c("reproduce --profile small --tables II", TINY, "--imdb-wiki", tmp_path / "source", "--out", out)
+    for net in ("age_reg", "gender_cls", "dmtl"):
+        stem = f"imdb_wiki-{net}-wrn16_8-imdb-wiki"
+        tried = [Result.read(path) for path in out.glob(f"results/{stem}-rate*.json")]
+        errors = {one.spec["solver"]["lr"]: one.scores.get("validation_mae", one.validation_loss) for one in tried}
+        assert {one.spec["net"] for one in tried} == {net} and errors.keys() >= {0.001, 0.003, 0.01, 0.03}
+        trained = Result.read(out / f"results/{stem}-seed0.json")
+        assert trained.spec["solver"]["lr"] == min(sorted(errors), key=errors.get)
 
 
 def test_one_failure_stops_no_other_run_and_is_never_filled_from_the_paper(small, tmp_path):
