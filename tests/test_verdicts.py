@@ -57,6 +57,16 @@ def test_a_claim_whose_sides_ran_on_different_engines_is_confounded(study):
     assert claims_with("confounded", study) == ["CHL beats base"]
 
 
+def test_a_caption_does_not_pass_off_a_later_choice_of_lr_as_that_of_the_runs(study):
+    for path in RESULTS.glob("results/base-*-rate*.json"):
+        shutil.copy(path, study.folder / "results")
+    assert "0.003 for Net_{base}" in verdict_sheet(study, ON, judgements(study)).caption
+    low, chosen = (study.result_path(f"base-given-rate{lr}") for lr in (0.001, 0.003))
+    replace(Result.read(low), scores={"validation_mae": 1.0}).write(low)
+    shutil.copy(chosen, study.result_path("base-given-rate0.0003"))
+    assert "0.001 (but the runs shown had 0.003) for Net_{base}" in verdict_sheet(study, ON, judgements(study)).caption
+
+
 def test_two_nets_that_predict_a_constant_are_not_found_equal(study):
     store(study, "base_aug", "base", age=AGES)
     assert "Aug is within 0.1 years of base" in claims_with("holds", study)

@@ -80,9 +80,12 @@ def _lr_notes(study: Study, key: str, methods: Sequence[Method]) -> list[str]:
     chosen = {}
     for method in methods:
         results = study.tuning_results(key, method)
-        if len(results) > 1 and study.results(key, method):
+        if len(results) > 1 and (runs := all_results(study, key, [method])):
             lr = best_lr(results)
             remark = " (at the edge of those tried)" if lr in (min(results), max(results)) else ""
+            # A search that is widened later can prefer another rate than the stored runs had.
+            if others := {run.spec["solver"]["lr"] for run in runs if run.spec} - {lr}:
+                remark += f" (but the runs shown had {' and '.join(f'{other:g}' for other in sorted(others))})"
             chosen[study.tuning_trials(key, method)[0].method.label] = f"{lr:g}{remark}"
     rates = "; ".join(f"{lr} for {label}" for label, lr in chosen.items())
     return [f"The lr was chosen on validation faces: {rates}."] if chosen else []
