@@ -77,6 +77,22 @@ def mae_of(run):
         return np.mean([abs(float(row["predicted_age"]) - int(row["age"])) for row in csv.DictReader(file)])
 
 
+def test_a_seed_that_failed_makes_the_figures_provisional_until_it_is_made_up(folder):
+    def caption():
+        return next(iter(read_csv(folder / "out/tables/comparison.csv")))["setting"]
+
+    assert "Provisional" not in caption()
+    (blocked := folder / "out/runs/L1-holdout-seed2/in the way").mkdir(parents=True)
+    assert "1 runs failed" in refusal(*again(folder), "--seeds 3")
+    d2c(*again(folder), "--seeds 1 --no-test")  # which asks for no scored run
+    assert "Provisional: a method has finished only 2 of the 3 seeds" in caption()
+    entries = json.loads((folder / "out/tables/comparison.json").read_text())["methods"]
+    assert (entries[0]["seeds_asked"], len(entries[0]["scores_by_seed"]["mae"])) == (3, 2)
+    blocked.rmdir()
+    d2c(*again(folder), "--seeds 3")
+    assert "Provisional" not in caption()
+
+
 def test_each_row_has_its_own_runs_scores(original):
     out = original / "out"
     rows = {row["Method"]: row for row in read_csv(out / "tables/comparison.csv")}

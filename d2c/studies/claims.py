@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from d2c.studies.catalog import BETA_METHODS, DMTL, ITO_TRUNKS, MISSING, SECONDS, WRN_AGE, WRN_GENDER, Source, source
+from d2c.studies.definition import Method
 from d2c.studies.scores import TRAINING_MAE
 
 # Fixed before any run: about the least gain that either paper presents as one (0.08 to 0.11 years).
@@ -21,6 +22,10 @@ class Claim:
     first: Source
     second: Source
     margin: float | None = None
+
+    @property
+    def methods(self) -> tuple[Method, ...]:
+        return self.first.methods + self.second.methods
 
 
 def _claim(role: str, text: str, first: str, second: str, metric: str = "mae", margin: float | None = None) -> Claim:

@@ -108,6 +108,7 @@ def comparison_data(study: Study, definition: Definition, comparisons: list[Comp
             "label": method.label,
             "swept": {**method.shared_point, **method.own_point},
             "baseline": method.baseline,
+            "seeds_asked": study.seeds_asked(ON, method) or None,
             "scores_by_seed": {name: values for name, values in scores.items() if values},
             "difference": found and found.mean,
             "interval": found.interval() if found and found.has_interval else None,

@@ -9,6 +9,7 @@ from d2c.studies.definition import Method
 from d2c.studies.figures import draw_figure
 from d2c.studies.plots import Drawing, Effect, effect_plot
 from d2c.studies.report import Report
+from d2c.studies.scores import unfinished_notes
 from d2c.studies.study import ON, Study
 from d2c.studies.tables import table_sheet
 from d2c.studies.verdicts import Judgement, judge_claims, verdict_sheet
@@ -61,7 +62,8 @@ def _verdict_drawing(study: Study, key: str, judgements: list[Judgement]) -> Dra
     where = f"{dataset['name']}, {dataset['protocol']} split, {dataset['profile']} profile"
     if plot := effect_plot(effects, "MAE"):
         plot.suptitle(where, parse_math=False, fontsize="medium")
-    caption = f"{where}. The papers claim a change below 0."
+    methods = [method for one in judgements for method in one.claim.methods]
+    caption = " ".join([f"{where}. The papers claim a change below 0.", *unfinished_notes(study, key, methods)])
     return Drawing(f"verdicts_{key}", f"The claimed gains on {dataset['name']}", caption, plot)
 
 

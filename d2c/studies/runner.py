@@ -93,6 +93,7 @@ def run_trials(
     study = planner.study
     planner.check(trials)
     settle_stale(planner, trials, reported, retrain)
+    study.adopt_seeds(trial for trial in trials if not (no_test and trial.purpose == TEST))
     study.save()
     tuning, left = unfinished(study, trials, no_test)
     with tqdm(desc="runs", total=len(tuning) + len(left), unit="run", disable=None) as bar:

@@ -91,6 +91,20 @@ def _lr_notes(study: Study, key: str, methods: Sequence[Method]) -> list[str]:
     return [f"The lr was chosen on validation faces: {rates}."] if chosen else []
 
 
+def unfinished_notes(study: Study, key: str, methods: Iterable[Method]) -> list[str]:
+    """Seeds may be missing because their runs failed, and verdicts that are read early are more often wrong."""
+    shortfalls = []
+    for method in methods:
+        asked = study.seeds_asked(key, method)
+        finished = sum(seed < asked for seed in study.results(key, method))
+        if 0 < finished < asked:
+            shortfalls.append((finished, asked))
+    if not shortfalls:
+        return []
+    finished, asked = min(shortfalls)
+    return [f"Provisional: a method has finished only {finished} of the {asked} seeds that were asked for."]
+
+
 def _length(results: Sequence[Result]) -> str:
     lengths = [result.iterations for result in results if result.iterations]
     if not lengths:
@@ -113,4 +127,5 @@ def setting(study: Study, key: str, methods: Sequence[Method] = ()) -> str:
     ]
     if engines := engines_of(study, key, methods):
         parts.append("trained on " + " and ".join(_ENGINE_NAMES.get(label, label) for label in engines))
-    return " ".join([", ".join(filter(None, parts)) + ".", *_lr_notes(study, key, methods)])
+    notes = _lr_notes(study, key, methods) + unfinished_notes(study, key, methods)
+    return " ".join([", ".join(filter(None, parts)) + ".", *notes])

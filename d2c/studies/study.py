@@ -66,6 +66,7 @@ class Study:
         self.schedules: dict[str, Any] = record.get("schedules", {}) if record else current_schedules()
         self.exhibits: list[str] | None = record.get("exhibits", [])  # asked for so far; None if that is unknown
         self.methods: dict[str, Any] = record.get("methods", {})  # a study file's, as they were last trained
+        self.seeds: dict[str, dict[str, int]] = record.get("seeds", {})  # as last asked for, by dataset and method
         self.paths: dict[str, Path] = {}  # of the datasets at hand now
 
     @property
@@ -94,6 +95,13 @@ class Study:
     def adopt_methods(self, methods: Iterable[Method]) -> None:
         self.methods |= {method.name: method.recipe() for method in methods}
 
+    def adopt_seeds(self, trials: Iterable[Trial]) -> None:
+        for trial in sorted(trials, key=lambda trial: trial.seed):
+            self.seeds.setdefault(trial.key, {})[trial.method.name] = trial.seed + 1
+
+    def seeds_asked(self, key: str, method: Method) -> int:
+        return self.seeds.get(key, {}).get(method.name, 0)
+
     def check_methods(self, methods: Iterable[Method]) -> None:
         """For a report without training: results must not appear under settings that they were not trained with."""
         for method in methods:
@@ -101,8 +109,8 @@ class Study:
                 raise UserError(f"method {method.name} has changed since its runs; run the study without --report-only")
 
     def save(self) -> None:
-        record = {"kind": self.kind, "datasets": self.datasets, "settings": self.settings, "exhibits": self.exhibits}
-        stored.write("study", self.file, record | {"schedules": self.schedules, "methods": self.methods})
+        fields = ("kind", "datasets", "settings", "exhibits", "schedules", "methods", "seeds")
+        stored.write("study", self.file, {field: getattr(self, field) for field in fields})
 
     def key_of(self, role: str | None) -> str | None:
         if ON in self.datasets:

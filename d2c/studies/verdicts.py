@@ -47,10 +47,10 @@ def _judge(study: Study, key: str, claim: Claim) -> Judgement | None:
     if (found := source_difference(study, key, claim.first, claim.second)) is None:
         return None
     paper = published_change(claim.role, claim.first, claim.second)
-    methods, metric = claim.first.methods + claim.second.methods, claim.first.metric
+    metric = claim.first.metric
     if is_confounded(study, key, claim.first, claim.second):
         outcome = CONFOUNDED
-    elif metric != SECONDS and any_collapsed(study, key, methods, metric):
+    elif metric != SECONDS and any_collapsed(study, key, claim.methods, metric):
         outcome = COLLAPSED
     else:
         outcome = verdict(found, claim.margin, paper)
@@ -64,7 +64,7 @@ def judge_claims(study: Study, shown: Collection[tuple[str, Method]]) -> dict[st
         key = study.key_of(claim.role)
         if key is None or study.datasets[key]["synthetic"] or (key == ON and claim.role == "webface"):
             continue
-        is_shown = all((key, method) in shown for method in claim.first.methods + claim.second.methods)
+        is_shown = all((key, method) in shown for method in claim.methods)
         if is_shown and (judgement := _judge(study, key, claim)):
             judged.setdefault(key, []).append(judgement)
     return judged
@@ -83,7 +83,7 @@ def _row(one: Judgement) -> list[Cell]:
 
 
 def verdict_sheet(study: Study, key: str, judgements: list[Judgement]) -> Sheet:
-    methods = [method for one in judgements for method in one.claim.first.methods + one.claim.second.methods]
+    methods = [method for one in judgements for method in one.claim.methods]
     sentences = [
         setting(study, key, list(dict.fromkeys(methods))),
         "Differences are in error (years of age, points of gender) or seconds, so a gain is below 0.",
