@@ -86,6 +86,20 @@ def test_the_pilots_tables_come_from_its_result_files(folder):
     assert length_row(study.tuning_results(ON, METHODS["base"])[0.001]) in page
 
 
+@pytest.mark.parametrize(
+    ("net", "judge", "digits"), [("age_reg", "MAE", 2), ("dmtl", "MAE", 2), ("gender_cls", "loss", 3)]
+)
+def test_the_search_for_itos_rates_comes_from_its_result_files(net, judge, digits):
+    page = (RESULTS / "ito/README.md").read_text(encoding="utf-8")
+    study, method = Study(RESULTS / "ito"), METHODS[f"{net}-wrn16_8"]
+    results, chosen = study.tuning_results(ON, method), study.chosen_lr(ON, method)
+    assert min(results) < chosen < max(results)
+    cells = {lr: f"{one.scores.get('validation_mae', one.validation_loss):.{digits}f}" for lr, one in results.items()}
+    cells[chosen] = f"**{cells[chosen]}**"
+    rates = [float(lr) for lr in re.findall(r"lr ([\d.]+) \|", page)]
+    assert f"| `{net}` | {judge} | {' | '.join(cells.get(lr, '-') for lr in rates)} |" in page
+
+
 def length_row(result):
     errors = result.curves["training"][1][-1], result.scores["validation_mae"]
     return f"| {result.iterations:,} | {errors[0]:.2f} | {errors[1]:.2f} |"
