@@ -72,17 +72,12 @@ def test_links_lead_somewhere_and_commands_parse(page):
 def test_the_pilots_tables_come_from_its_result_files(folder):
     page = (folder / "README.md").read_text(encoding="utf-8")
     study = Study(folder)
-    rates = [float(lr) for lr in re.findall(r"lr ([\d.]+) \|", page)]
     for name in ("base", "chl", "d2c"):
         results, chosen = study.tuning_results(ON, METHODS[name]), study.chosen_lr(ON, METHODS[name])
-        assert set(results) <= set(rates)
         cells = {lr: f"{result.scores['validation_mae']:.2f}" for lr, result in results.items()}
-        if chosen:
-            assert min(results) < chosen < max(results)
-            cells[chosen] = f"**{cells[chosen]}**"
-        else:
+        if not chosen:
             assert not study.results(ON, METHODS[name])
-        assert f"| `{name}` | {' | '.join(cells.get(lr, '-') for lr in rates)} |" in page
+        assert_search_row(page, f"`{name}`", cells, chosen)
     assert length_row(study.tuning_results(ON, METHODS["base"])[0.001]) in page
 
 
@@ -93,11 +88,19 @@ def test_the_search_for_itos_rates_comes_from_its_result_files(net, judge, digit
     page = (RESULTS / "ito/README.md").read_text(encoding="utf-8")
     study, method = Study(RESULTS / "ito"), METHODS[f"{net}-wrn16_8"]
     results, chosen = study.tuning_results(ON, method), study.chosen_lr(ON, method)
-    assert min(results) < chosen < max(results)
+    assert chosen
     cells = {lr: f"{one.scores.get('validation_mae', one.validation_loss):.{digits}f}" for lr, one in results.items()}
-    cells[chosen] = f"**{cells[chosen]}**"
+    assert_search_row(page, f"`{net}` | {judge}", cells, chosen)
+
+
+def assert_search_row(page, heading, cells, chosen):
+    """The page has every rate that was tried, with the choice in bold and not at an edge."""
     rates = [float(lr) for lr in re.findall(r"lr ([\d.]+) \|", page)]
-    assert f"| `{net}` | {judge} | {' | '.join(cells.get(lr, '-') for lr in rates)} |" in page
+    assert set(cells) <= set(rates)
+    if chosen:
+        assert min(cells) < chosen < max(cells)
+        cells = cells | {chosen: f"**{cells[chosen]}**"}
+    assert f"| {heading} | {' | '.join(cells.get(lr, '-') for lr in rates)} |" in page
 
 
 def length_row(result):

@@ -12,7 +12,7 @@ from d2c.studies.report import Report
 from d2c.studies.scores import unfinished_notes
 from d2c.studies.study import ON, Study
 from d2c.studies.tables import table_sheet
-from d2c.studies.verdicts import Judgement, judge_claims, verdict_sheet
+from d2c.studies.verdicts import Judgement, judge_claims, judged_methods, verdict_sheet
 
 
 def check_names(names: Iterable[str]) -> None:
@@ -62,7 +62,7 @@ def _verdict_drawing(study: Study, key: str, judgements: list[Judgement]) -> Dra
     where = f"{dataset['name']}, {dataset['protocol']} split, {dataset['profile']} profile"
     if plot := effect_plot(effects, "MAE"):
         plot.suptitle(where, parse_math=False, fontsize="medium")
-    methods = [method for one in judgements for method in one.claim.methods]
+    methods = judged_methods(judgements)
     caption = " ".join([f"{where}. The papers claim a change below 0.", *unfinished_notes(study, key, methods)])
     return Drawing(f"verdicts_{key}", f"The claimed gains on {dataset['name']}", caption, plot)
 

@@ -17,6 +17,10 @@ from d2c.studies.workers import Outcome
 Executor = Callable[[Sequence[Work]], Iterator[Outcome]]
 
 
+def _not_held_back(trials: Sequence[Trial], no_test: bool) -> list[Trial]:
+    return [trial for trial in trials if not (no_test and trial.purpose == TEST)]
+
+
 def unfinished(study: Study, trials: Sequence[Trial], no_test: bool) -> tuple[list[Trial], list[Trial]]:
     """The short runs that must choose an lr first, and the trials themselves.
 
@@ -24,9 +28,7 @@ def unfinished(study: Study, trials: Sequence[Trial], no_test: bool) -> tuple[li
     """
     left = [trial for trial in trials if not study.result(trial)]
     tuning = dict.fromkeys(tried for trial in left for tried in study.tuning_trials(trial.key, trial.method))
-    if no_test:
-        left = [trial for trial in left if trial.purpose != TEST]
-    return [tried for tried in tuning if not study.result(tried)], left
+    return [tried for tried in tuning if not study.result(tried)], _not_held_back(left, no_test)
 
 
 def settle_stale(
@@ -93,7 +95,7 @@ def run_trials(
     study = planner.study
     planner.check(trials)
     settle_stale(planner, trials, reported, retrain)
-    study.adopt_seeds(trial for trial in trials if not (no_test and trial.purpose == TEST))
+    study.adopt_seeds(_not_held_back(trials, no_test))
     study.save()
     tuning, left = unfinished(study, trials, no_test)
     with tqdm(desc="runs", total=len(tuning) + len(left), unit="run", disable=None) as bar:

@@ -70,6 +70,10 @@ def judge_claims(study: Study, shown: Collection[tuple[str, Method]]) -> dict[st
     return judged
 
 
+def judged_methods(judgements: list[Judgement]) -> list[Method]:
+    return list(dict.fromkeys(method for one in judgements for method in one.claim.methods))
+
+
 def _row(one: Judgement) -> list[Cell]:
     is_time = one.claim.first.metric == SECONDS
     return [
@@ -83,9 +87,8 @@ def _row(one: Judgement) -> list[Cell]:
 
 
 def verdict_sheet(study: Study, key: str, judgements: list[Judgement]) -> Sheet:
-    methods = [method for one in judgements for method in one.claim.methods]
     sentences = [
-        setting(study, key, list(dict.fromkeys(methods))),
+        setting(study, key, judged_methods(judgements)),
         "Differences are in error (years of age, points of gender) or seconds, so a gain is below 0.",
     ]
     if key == ON or not is_comparable(study, key):
