@@ -14,6 +14,7 @@ from support import ROOT, d2c, refusal
 from d2c.datasets.table import Dataset
 from d2c.errors import UserError
 from d2c.files import read_csv
+from d2c.spec.resolve import resolve
 from d2c.studies.definition import read_definition
 from d2c.studies.formats import html_cell, markdown
 from d2c.studies.latex import latex
@@ -161,6 +162,25 @@ def test_compare_takes_a_studys_runs_and_results(original):
     assert "loss.delta is 2 against 8" in refusal("compare", *mixed, "--against", *baseline)
 
 
+def test_a_net_that_is_added_later_is_timed_together_with_the_others(caffe, small, tmp_path):
+    text = f"[settings]\ntimed = true\ntrunk = '{ROOT}/examples/my_trunk.py'\n"
+
+    def run_with(*nets):
+        (tmp_path / "study.toml").write_text(text + "".join(f"[methods.{net}]\n" for net in nets))
+        d2c("study --seeds 1 --max-iter 2 --batch-size 4", tmp_path / "study.toml", "--data", small, "--out", tmp_path)
+        seconds = [json.loads((tmp_path / f"results/time-on-{net}.json").read_text())["seconds"] for net in nets]
+        return seconds, "not all taken together" in (tmp_path / "report.md").read_text()
+
+    first = run_with("base", "chl")
+    assert run_with("base", "chl") == first and [len(seconds) for seconds in first[0]] == [21, 21]
+    (base, _, _), is_apart = run_with("base", "chl", "clc")
+    assert base != first[0][0] and not is_apart
+
+    shutil.rmtree(tmp_path / "runs/base-holdout-seed0")
+    (kept, *_), is_apart = run_with("base", "chl", "clc", "ldl")
+    assert kept == base and is_apart
+
+
 def test_an_lr_is_chosen_on_validation_and_a_validation_study_scores_no_test_face(caffe, small, tmp_path):
     text = f"[methods.A]\nnet = 'base'\ntrunk = '{ROOT}/examples/my_trunk.py'\nvalidation = true\n"
     (tmp_path / "study.toml").write_text(text + "tune_lr = [1e-9, 1e-3, 1e9]\ntune_share = 0.5\n")
@@ -300,6 +320,21 @@ def test_a_mistake_in_the_last_method_shows_before_any_training(caffe, small, tm
         "study", tmp_path / "study.toml", "--data", small, "--out", tmp_path / "out"
     )
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "net"),
+    [
+        ("[methods.base]", "base"),
+        ("[methods.CHL]\nalpha = 1", "chl"),
+        ("[methods.base]\nnet = 'chl'", "chl"),
+        ("[settings]\nnet = 'ldl'\n[methods.base]", "ldl"),
+        ("[methods.Mine]", "d2c"),
+    ],
+)
+def test_a_method_without_a_net_trains_the_one_that_it_is_named_after(small, tmp_path, text, net):
+    (method,) = define(tmp_path, text).values()
+    assert resolve({**method.settings, "data": str(small)}).net == net
 
 
 def test_a_shared_sweep_compares_each_method_under_the_same_settings(tmp_path):

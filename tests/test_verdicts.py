@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from support import ROOT
 
+from d2c import stored
 from d2c.datasets.records import FEMALE, MALE
 from d2c.scoring.metrics import score
 from d2c.serving.estimator import Estimates
@@ -55,6 +56,14 @@ def test_a_claim_whose_sides_ran_on_different_engines_is_confounded(study):
     path = study.result_path("base-given-seed0")
     replace(Result.read(path), engines={"caffe": "Caffe"}).write(path)
     assert claims_with("confounded", study) == ["CHL beats base"]
+
+
+@pytest.mark.parametrize(("taken", "expected"), [("2020-01-01", "holds"), ("2020-01-02", "confounded")])
+def test_times_are_compared_only_if_they_were_taken_together(study, taken, expected):
+    for name, when in ((WRN_AGE, "2020-01-01"), (WRN_GENDER, "2020-01-01"), (DMTL, taken)):
+        stored.write("timing", study.timing_path(ON, METHODS[name]), {"seconds": [1.0, 1.1, 1.2], "taken": when})
+    (found,) = (one for one in judgements(study) if one.claim.text == "DMTL is faster than two nets")
+    assert found.outcome == expected and found.difference.relative == pytest.approx(-0.5)
 
 
 def test_a_caption_does_not_pass_off_a_later_choice_of_lr_as_that_of_the_runs(study):

@@ -98,10 +98,10 @@ def run_study(
 ) -> list[str]:
     """Train the trials, or in a dry run list them. Returns a line for each failure."""
     from d2c.runs.folder import engine_label
-    from d2c.studies.measure import time_single_images
     from d2c.studies.planner import Planner
     from d2c.studies.runner import Executor, run_trials
     from d2c.studies.slurm import parse_slurm, run_on_slurm
+    from d2c.studies.timings import time_single_images
     from d2c.studies.workers import run_here
 
     planner = Planner(study, engine_label(engines[0]), options.reuse)
@@ -117,7 +117,7 @@ def run_study(
     failures = run_trials(planner, trials, reported, execute, options.retrain, options.no_test)
     if options.no_test:
         _print_searches(study, trials)
-    time_single_images(study, trials, engines[0])
+    time_single_images(study, reported, engines[0])
     return failures
 
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from d2c.errors import UserError, look_up
 from d2c.files import read_user_text
+from d2c.nets.heads import HEADS
 from d2c.spec.settings import flatten, format_value, merged, without_folders
 
 LR_KEYS = {"lr", "solver.lr"}
@@ -129,9 +130,11 @@ def _with_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
 def _expand(family: str, entry: dict[str, Any], file: StudyFile, folder: Path) -> Iterator[Method]:
     entry = dict(entry)
     own_points = _points(entry.pop("sweep", {}))
+    # Otherwise a row called CHL would hold the scores of the default net.
+    named_net = {"net": family.lower()} if family.lower() in HEADS else {}
     for own_point, shared_point in itertools.product(own_points, _points(file.sweep)):
         point = shared_point | own_point
-        settings = merged(file.settings, entry, point)
+        settings = merged(named_net, file.settings, entry, point)
         if taken := [key for key in ("seed", "data") if key in settings]:
             raise UserError(f"a method cannot set {taken[0]}; `seeds` and `data` go at the top of the file")
         given = {key: settings.pop(key) for key in MethodOptions.model_fields if key in settings}

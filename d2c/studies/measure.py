@@ -1,16 +1,13 @@
-"""Short measurements: a dry run's estimates, and Ito's single-image times."""
+"""What a dry run estimates, from a few timed steps of each kind of net."""
 
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from d2c import stored
 from d2c.caffe.memory import snapshot_bytes, training_bytes
 from d2c.caffe.prototxt import format_prototxt, is_python, read_solver
 from d2c.datasets.build import build_synthetic
@@ -18,15 +15,12 @@ from d2c.devices import CPU
 from d2c.engines import Engine, Event, Job, Step
 from d2c.files import write_file
 from d2c.nets.generate import solver_of, training_net
-from d2c.runs.folder import RunFolder
 from d2c.runs.prepare import Preparation
-from d2c.scoring.model import Model
 from d2c.spec.fields import RunSpec
 from d2c.spec.resolve import resolve
-from d2c.studies.study import Study, Trial
+from d2c.studies.study import Trial
 
 _WARM_UP_SECONDS, _TIMED_SECONDS = 0.1, 0.4
-_TIMED_FACES = 21
 _CPU_BATCHES = {"paper": (4, 12), "small": (16, 64)}
 
 
@@ -90,20 +84,3 @@ def estimate(specs: Mapping[Trial, RunSpec], engine: Engine) -> dict[Trial, Cost
             seconds = spec.schedule.max_iter * step_seconds[kind]
             costs[trial] = Cost(seconds, training_bytes(net, solver), snapshot_bytes(net, solver))
     return costs
-
-
-def time_single_images(study: Study, trials: Sequence[Trial], engine: Engine) -> None:
-    """Call when no training is going on."""
-    for trial in trials:
-        path, run = study.timing_path(trial.key, trial.method), RunFolder(study.run_folder(trial.name))
-        if not trial.method.options.timed or path.exists() or not study.result(trial) or not run.snapshots.iterations():
-            continue
-        with closing(Model(run.path).open(engine)) as estimator:
-            face = np.zeros((3, estimator.framing.size, estimator.framing.size), np.uint8)
-            estimator.estimate([face])  # the first call also loads the net
-            seconds = []
-            for _ in range(_TIMED_FACES):
-                started = time.perf_counter()
-                estimator.estimate([face])
-                seconds.append(time.perf_counter() - started)
-        stored.write("timing", path, {"seconds": seconds, "engines": {engine.name: engine.version()}})

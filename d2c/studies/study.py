@@ -197,5 +197,9 @@ class Study:
         path = self.timing_path(key, method)
         return stored.read("timing", path)["seconds"] if path.exists() else []
 
+    def timed_at(self, key: str, method: Method) -> str | None:
+        """When a timed method's times were taken, if that was recorded. Times taken together share it."""
+        return stored.read("timing", self.timing_path(key, method)).get("taken")
+
     def engine_labels(self) -> list[str]:
         return sorted({label for path in self.result_paths(self.folder) for label in Result.read(path).engines})

@@ -7,7 +7,7 @@ from d2c.studies.catalog import ROLES, SECONDS, Source
 from d2c.studies.claims import CLAIMS, Claim
 from d2c.studies.definition import Method
 from d2c.studies.published import is_comparable, published_change
-from d2c.studies.scores import any_collapsed, difference, engines_of, setting, total_seconds
+from d2c.studies.scores import any_collapsed, difference, engines_of, setting, timed_apart, total_seconds
 from d2c.studies.sheets import Cell, Change, Column, Number, Sheet
 from d2c.studies.statistics import Difference, difference_of_values, verdict
 from d2c.studies.study import ON, Study
@@ -15,7 +15,7 @@ from d2c.studies.study import ON, Study
 CONFOUNDED, COLLAPSED = "confounded", "collapsed"
 # Why a difference says nothing about its claim.
 _REASONS = {
-    CONFOUNDED: "Confounded: the two sides were trained on different engines or precisions.",
+    CONFOUNDED: "Confounded: the two sides were trained on different engines or precisions, or timed apart.",
     COLLAPSED: "Collapsed: a run predicts a constant, so the difference measures a failed training.",
 }
 
@@ -39,8 +39,11 @@ def source_difference(study: Study, key: str, first: Source, second: Source) -> 
 
 
 def is_confounded(study: Study, key: str, first: Source, second: Source) -> bool:
-    """No study can come to mix engines or precisions, but a stored one may."""
-    return len(engines_of(study, key, first.methods + second.methods)) > 1
+    methods = first.methods + second.methods
+    if first.metric == SECONDS:
+        return timed_apart(study, key, methods)
+    # No study can come to mix engines or precisions, but a stored one may.
+    return len(engines_of(study, key, methods)) > 1
 
 
 def _judge(study: Study, key: str, claim: Claim) -> Judgement | None:
