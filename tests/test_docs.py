@@ -9,7 +9,7 @@ from support import ROOT, d2c
 
 from d2c.cli import build_parser
 from d2c.studies.catalog import METHODS
-from d2c.studies.paper_report import asked_so_far, paper_report
+from d2c.studies.paper_report import asked_so_far, methods_of, paper_report
 from d2c.studies.report import report_markdown
 from d2c.studies.results import Result
 from d2c.studies.scores import seed_values
@@ -17,10 +17,10 @@ from d2c.studies.study import ON, Study
 from d2c.studies.verdicts import judge_claims
 
 RESULTS = ROOT / "docs/results"
-STUDIES = [RESULTS, RESULTS / "wiki"]
-PILOTS = [*STUDIES, RESULTS / "ito"]
+D2C_STUDIES = [RESULTS, RESULTS / "wiki"]
+STUDIES = [*D2C_STUDIES, RESULTS / "ito"]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-PAGES += [folder / "README.md" for folder in PILOTS]
+PAGES += [folder / "README.md" for folder in STUDIES]
 
 
 @pytest.mark.parametrize("folder", STUDIES, ids=lambda folder: folder.name)
@@ -47,8 +47,9 @@ def test_the_readmes_figures_come_from_the_result_files():
 
 @pytest.mark.parametrize("folder", STUDIES, ids=lambda folder: folder.name)
 def test_the_results_drop_no_seed(folder):
-    seeds = [list(Study(folder).results(ON, METHODS[name])) for name in ("base", "chl", "d2c")]
-    assert seeds[0] and seeds == [list(range(len(seeds[0])))] * 3
+    study = Study(folder)
+    seeds = [list(study.results(*pair)) for pair in methods_of(study, asked_so_far(study))]
+    assert seeds[0] and seeds == [list(range(len(seeds[0])))] * len(seeds)
 
 
 def test_the_manuals_new_loss_becomes_a_latex_table(caffe, small, tmp_path):
@@ -68,7 +69,7 @@ def test_links_lead_somewhere_and_commands_parse(page):
         assert build_parser().parse_args([command or tool.replace("_", "-"), *shlex.split(rest, comments=True)])
 
 
-@pytest.mark.parametrize("folder", STUDIES, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", D2C_STUDIES, ids=lambda folder: folder.name)
 def test_the_pilots_tables_come_from_its_result_files(folder):
     page = (folder / "README.md").read_text(encoding="utf-8")
     study = Study(folder)
@@ -108,7 +109,7 @@ def length_row(result):
     return f"| {result.iterations:,} | {errors[0]:.2f} | {errors[1]:.2f} |"
 
 
-@pytest.mark.parametrize("folder", PILOTS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", STUDIES, ids=lambda folder: folder.name)
 def test_each_run_that_tries_a_length_is_in_its_pilots_table(folder):
     page = (folder / "README.md").read_text(encoding="utf-8")
     rows = [length_row(Result.read(path)) for path in Study.result_paths(folder / "pilot")]
