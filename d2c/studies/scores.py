@@ -52,11 +52,6 @@ def total_seconds(study: Study, key: str, methods: Sequence[Method]) -> list[flo
     return [sum(times) for times in zip(*(study.seconds(key, method) for method in methods), strict=False)]
 
 
-def timed_apart(study: Study, key: str, methods: Iterable[Method]) -> bool:
-    """A net whose model is gone keeps its old times, which may be from another machine."""
-    return len({study.timed_at(key, method) for method in methods if study.seconds(key, method)}) > 1
-
-
 def engines_of(study: Study, key: str, methods: Iterable[Method]) -> list[str]:
     return sorted({label for result in all_results(study, key, methods) for label in result.engines})
 
@@ -133,6 +128,6 @@ def setting(study: Study, key: str, methods: Sequence[Method] = ()) -> str:
     if engines := engines_of(study, key, methods):
         parts.append("trained on " + " and ".join(_ENGINE_NAMES.get(label, label) for label in engines))
     notes = _lr_notes(study, key, methods) + unfinished_notes(study, key, methods)
-    if timed_apart(study, key, methods):
+    if study.timed_apart((key, method) for method in methods):
         notes.append("The times were not all taken together, and may be from different machines.")
     return " ".join([", ".join(filter(None, parts)) + ".", *notes])

@@ -197,9 +197,10 @@ class Study:
         path = self.timing_path(key, method)
         return stored.read("timing", path)["seconds"] if path.exists() else []
 
-    def timed_at(self, key: str, method: Method) -> str | None:
-        """When a timed method's times were taken, if that was recorded. Times taken together share it."""
-        return stored.read("timing", self.timing_path(key, method)).get("taken")
+    def timed_apart(self, methods: Iterable[tuple[str, Method]]) -> bool:
+        """Whether their stored times were taken on different occasions, and so perhaps on different machines."""
+        paths = (self.timing_path(key, method) for key, method in methods)
+        return len({stored.read("timing", path).get("taken") for path in paths if path.exists()}) > 1
 
     def engine_labels(self) -> list[str]:
         return sorted({label for path in self.result_paths(self.folder) for label in Result.read(path).engines})

@@ -42,7 +42,7 @@ def time_single_images(study: Study, methods: Iterable[tuple[str, Method]], engi
     times that were taken together, every net is timed again.
     """
     models = {pair: model for pair in methods if pair[1].options.timed and (model := _kept_model(study, *pair))}
-    if all(study.seconds(*pair) for pair in models) and len({study.timed_at(*pair) for pair in models}) <= 1:
+    if all(study.seconds(*pair) for pair in models) and not study.timed_apart(models):
         return
     taken = datetime.now(UTC).isoformat()
     for pair, model in models.items():

@@ -7,7 +7,7 @@ from d2c.studies.catalog import ROLES, SECONDS, Source
 from d2c.studies.claims import CLAIMS, Claim
 from d2c.studies.definition import Method
 from d2c.studies.published import is_comparable, published_change
-from d2c.studies.scores import any_collapsed, difference, engines_of, setting, timed_apart, total_seconds
+from d2c.studies.scores import any_collapsed, difference, engines_of, setting, total_seconds
 from d2c.studies.sheets import Cell, Change, Column, Number, Sheet
 from d2c.studies.statistics import Difference, difference_of_values, verdict
 from d2c.studies.study import ON, Study
@@ -41,7 +41,7 @@ def source_difference(study: Study, key: str, first: Source, second: Source) -> 
 def is_confounded(study: Study, key: str, first: Source, second: Source) -> bool:
     methods = first.methods + second.methods
     if first.metric == SECONDS:
-        return timed_apart(study, key, methods)
+        return study.timed_apart((key, method) for method in methods)
     # No study can come to mix engines or precisions, but a stored one may.
     return len(engines_of(study, key, methods)) > 1
 
