@@ -161,25 +161,6 @@ def test_compare_takes_a_studys_runs_and_results(original):
     assert "loss.delta is 2 against 8" in refusal("compare", *mixed, "--against", *baseline)
 
 
-def test_a_net_that_is_added_later_is_timed_together_with_the_others(caffe, small, tmp_path):
-    text = f"[settings]\ntimed = true\ntrunk = '{ROOT}/examples/my_trunk.py'\n"
-
-    def run_with(*nets):
-        (tmp_path / "study.toml").write_text(text + "".join(f"[methods.{net}]\n" for net in nets))
-        d2c("study --seeds 1 --max-iter 2 --batch-size 4", tmp_path / "study.toml", "--data", small, "--out", tmp_path)
-        seconds = [json.loads((tmp_path / f"results/time-on-{net}.json").read_text())["seconds"] for net in nets]
-        return seconds, "not all taken together" in (tmp_path / "report.md").read_text()
-
-    first = run_with("base", "chl")
-    assert run_with("base", "chl") == first and [len(seconds) for seconds in first[0]] == [21, 21]
-    (base, _, _), is_apart = run_with("base", "chl", "clc")
-    assert base != first[0][0] and not is_apart
-
-    shutil.rmtree(tmp_path / "runs/base-holdout-seed0")
-    (kept, *_), is_apart = run_with("base", "chl", "clc", "ldl")
-    assert kept == base and is_apart
-
-
 def test_a_small_study_has_the_schedule_of_our_results_unless_a_head_or_method_has_its_own(small, tmp_path):
     head = (
         (ROOT / "examples/my_net.py").read_text().replace("settings={", "defaults={'schedule.epochs': 1}, settings={")

@@ -193,7 +193,7 @@ class Study:
         return {seed: by_seed[seed] for seed in sorted(by_seed) if len(by_seed[seed]) == len(self.splits(key, method))}
 
     def seconds(self, key: str, method: Method) -> list[float]:
-        """The times that single faces took, if they have been measured."""
+        """The time of one face in each round, if it has been measured."""
         path = self.timing_path(key, method)
         return stored.read("timing", path)["seconds"] if path.exists() else []
 
