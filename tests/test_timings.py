@@ -22,13 +22,13 @@ def time_nets(data, out, *nets):
 
 
 def test_a_net_that_is_added_later_is_timed_together_with_the_others(caffe, small, tmp_path):
-    first = time_nets(small, tmp_path, "base")
-    assert time_nets(small, tmp_path, "base") == first
-    (base, _), is_apart = time_nets(small, tmp_path, "base", "chl")
+    first = time_nets(small, tmp_path, "base", "chl")
+    assert time_nets(small, tmp_path, "base", "chl") == first and [len(seconds) for seconds in first[0]] == [6, 6]
+    (base, _, _), is_apart = time_nets(small, tmp_path, "base", "chl", "clc")
     assert base != first[0][0] and not is_apart
 
     shutil.rmtree(tmp_path / "runs/base-holdout-seed0")
-    (kept, *_), is_apart = time_nets(small, tmp_path, "base", "chl", "clc")
+    (kept, *_), is_apart = time_nets(small, tmp_path, "base", "chl", "clc", "ldl")
     assert kept == base and is_apart
 
 
